@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+# Generated code refuses runtimes older than its generator, so the generator stays old.
+PROTOC_VERSION := 1.71.2
+PROTOC := .venv-protoc/bin/python -m grpc_tools.protoc -Iproto proto/veilmul_common/veilmul.proto
+
+.PHONY: demo test test-slow lint proto proto-check
+
+demo: .venv/demo-installed
+	$(BIN)/python examples/currency_risk.py
+
+test: .venv/dev-installed
+	$(BIN)/pytest
+
+test-slow: .venv/dev-installed
+	$(BIN)/pytest -m slow
+
+lint: .venv/dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+proto: .venv-protoc/installed
+	$(PROTOC) --python_out=common --pyi_out=common
+
+proto-check: .venv-protoc/installed
+	rm -rf build/proto && mkdir -p build/proto
+	$(PROTOC) --python_out=build/proto --pyi_out=build/proto
+	for file in build/proto/veilmul_common/*; do cmp $$file common/veilmul_common/$${file##*/} || exit 1; done
+
+.venv/%-installed: pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(PIP) --editable ".[$*]"
+	touch $@
+
+.venv-protoc/installed:
+	$(PYTHON) -m venv .venv-protoc
+	.venv-protoc/bin/pip install --quiet grpcio-tools==$(PROTOC_VERSION)
+	touch $@

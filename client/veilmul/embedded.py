@@ -1,0 +1,70 @@
+"""A real server in a child process, for trying Veilmul out and for tests."""
+
+import contextlib
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+from typing import Any
+
+from veilmul.client import Client, connect
+from veilmul.net.channel import Endpoint
+from veilmul_common.errors import InputError, UnavailableError
+
+_STOP_SECONDS = 10
+
+
+class EmbeddedServer:
+    """On loopback, with TLS and a token made for the occasion. It ends when this process does."""
+
+    def __init__(self, module: str = "veilmul_server.embedded", **settings: Any) -> None:
+        if not all(map(importlib.util.find_spec, ("torch", "pydantic_settings", "grpc_health"))):
+            raise UnavailableError("a local server needs Veilmul's [server] extra installed")
+        # Settings meant for a deployed server must not reach this one. Its idle threads sleep,
+        # because spinning ones would take the client's cores.
+        environment = {k: v for k, v in os.environ.items() if not k.startswith("VEILMUL_")}
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", module, json.dumps(settings)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={"OMP_WAIT_POLICY": "PASSIVE", **environment},
+            start_new_session=True,  # Ctrl-C is for the client
+        )
+        try:
+            line = self.process.stdout.readline() if self.process.stdout else b""
+            if not line:
+                raise UnavailableError("the local server did not start; its error is printed above")
+            ready = json.loads(line)
+        except BaseException:
+            self.stop()
+            raise
+        self.endpoint = Endpoint(ready["address"], ready["ca"].encode(), token=ready["token"])
+
+    def connect(self, **options: Any) -> Client:
+        endpoint = self.endpoint
+        return connect(endpoint.address, ca=endpoint.ca, token=endpoint.token, **options)
+
+    def stop(self) -> None:
+        self.process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(_STOP_SECONDS)
+        self.process.kill()
+        self.process.communicate()
+
+
+def local(**options: Any) -> Client:
+    """Start a server in a child process and connect to it. Closing the client stops it.
+
+    Takes the options of `connect`, except those that say how to reach a server.
+    """
+    if taken := options.keys() & {"address", "ca", "cert", "token", "insecure"}:
+        raise InputError(f"local() makes its own connection, so it takes no {min(taken)}=")
+    server = EmbeddedServer()
+    try:
+        client = server.connect(**options)
+    except BaseException:
+        server.stop()
+        raise
+    client._session.at_close(server.stop)
+    return client

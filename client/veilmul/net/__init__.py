@@ -1,0 +1,1 @@
+"""Talking to a server. Only masked data gets here."""

@@ -1,0 +1,143 @@
+"""The link to one server: its calls, and a pool of streams that a watchdog keeps from hanging."""
+
+import contextlib
+import math
+import queue
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import grpc
+from google.protobuf.message import DecodeError, Message
+
+from veilmul.net.channel import Endpoint, Interrupted
+from veilmul.stats import Tally
+from veilmul_common import veilmul_pb2 as pb
+from veilmul_common import wire
+from veilmul_common.errors import IntegrityError, UnavailableError
+from veilmul_common.jit import Bytes
+
+_IDLE_SECONDS = 10  # an open stream holds a thread on the server
+
+_Reply = TypeVar("_Reply", bound=Message)
+
+
+class MatrixMissing(Exception):
+    """The server does not have the matrix that a product named."""
+
+
+class Stream:
+    """One bidirectional stream, used by one thread at a time. Reusing it halves a call's delay."""
+
+    def __init__(self, link: "Link") -> None:
+        self._link = link
+        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._replies = link.compute(iter(self._outbox.get, None), metadata=link.metadata)
+        self.unanswered = 0
+        self.reusable = True
+        self.deadline = math.inf
+
+    def send(self, message: bytes, tally: Tally) -> None:
+        self.unanswered += 1
+        tally.counts["messages"] += 1
+        tally.counts["bytes_sent"] += len(message)
+        self._outbox.put(message)
+
+    def receive(self, tally: Tally) -> Bytes:
+        self.deadline = deadline = time.monotonic() + self._link.timeout
+        try:
+            message = next(self._replies)
+        except StopIteration:
+            raise IntegrityError("the server ended the stream with replies outstanding") from None
+        except grpc.RpcError as error:
+            if time.monotonic() >= deadline:
+                raise self._link.timed_out() from None
+            raise self._link.endpoint.translate(error) from None
+        finally:
+            self.deadline = math.inf
+        self.unanswered -= 1
+        tally.counts["bytes_received"] += len(message)
+        try:
+            values, reply = wire.unframe(message, pb.Reply)
+        except DecodeError:
+            raise IntegrityError("a reply is not a well-formed message") from None
+        if reply.draining:
+            self.reusable = False
+        if reply.missing:
+            raise MatrixMissing
+        return values
+
+    def close(self) -> None:
+        self.reusable = False
+        self._replies.cancel()
+        self._outbox.put(None)
+
+
+class Link:
+    def __init__(self, endpoint: Endpoint, timeout: float) -> None:
+        self.endpoint = endpoint
+        self.timeout = timeout
+        self.metadata = endpoint.metadata()
+        self._channel = endpoint.open()
+        self.compute: Any = self._channel.stream_stream(f"/{wire.SERVICE}/Compute")
+        self._lock = threading.Lock()
+        self._idle: list[Stream] = []
+        self._streams: set[Stream] = set()
+        self.closed = threading.Event()
+        threading.Thread(target=self._watch, name="veilmul-watchdog", daemon=True).start()
+
+    def call(
+        self, method: str, request: Message, kind: type[_Reply], timeout: float | None = None
+    ) -> _Reply:
+        stub: Any = self._channel.unary_unary(f"/{wire.SERVICE}/{method}")
+        try:
+            data = stub(request.SerializeToString(), timeout or self.timeout, self.metadata)
+            return kind.FromString(data)
+        except grpc.RpcError as error:
+            raise self.endpoint.translate(error) from None
+        except DecodeError:
+            raise IntegrityError("a reply is not a well-formed message") from None
+
+    @contextlib.contextmanager
+    def stream(self) -> Iterator[Stream]:
+        with self._lock:
+            if self.closed.is_set():
+                raise Interrupted("the client is closed")
+            stream = self._idle.pop() if self._idle else Stream(self)
+            stream.deadline = math.inf
+            self._streams.add(stream)
+        try:
+            yield stream
+        finally:
+            with self._lock:
+                if stream.unanswered or not stream.reusable:
+                    self._drop(stream)
+                else:
+                    stream.deadline = time.monotonic() + _IDLE_SECONDS
+                    self._idle.append(stream)
+
+    def timed_out(self) -> UnavailableError:
+        return UnavailableError(
+            f"{self.endpoint.address} made no progress for {self.timeout:g} s (see timeout=)"
+        )
+
+    def close(self) -> None:
+        with self._lock:
+            self.closed.set()
+            for stream in list(self._streams):
+                self._drop(stream)
+        self._channel.close()
+
+    def _drop(self, stream: Stream) -> None:
+        stream.close()
+        self._streams.discard(stream)
+        if stream in self._idle:
+            self._idle.remove(stream)
+
+    def _watch(self) -> None:
+        # A gRPC deadline would cover a stream's whole life; this one covers each reply.
+        while not self.closed.wait(min(1.0, self.timeout / 8)):
+            with self._lock:
+                for stream in [s for s in self._streams if s.deadline <= time.monotonic()]:
+                    self._drop(stream)

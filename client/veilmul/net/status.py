@@ -1,0 +1,49 @@
+"""Asking a server about itself."""
+
+import re
+from dataclasses import dataclass
+
+from veilmul.net.channel import Interrupted, printable
+from veilmul.net.link import Link
+from veilmul_common import veilmul_pb2 as pb
+from veilmul_common.errors import UnavailableError
+from veilmul_common.params import PROTOCOL_VERSION
+
+
+@dataclass(frozen=True)
+class ServerStatus:
+    """The server's own word, which nothing checks."""
+
+    version: str
+    device: str
+    engine: str
+    deployment: str
+    queued: int
+    busy: float
+    """The share of the last ten seconds that the device worked."""
+    stored_bytes: int
+    stored_limit: int
+
+
+def describe(link: Link, hello: pb.DescribeRequest) -> ServerStatus:
+    try:
+        info = link.call("Describe", hello, pb.ServerInfo)
+    except Interrupted as error:
+        advice = ""
+        if re.search("handshake|ssl", str(error), re.I):
+            advice = " Check ca= and cert=; a server without TLS needs insecure=True."
+        raise UnavailableError(f"cannot connect to {error}.{advice}") from None
+    if info.protocol != PROTOCOL_VERSION:
+        raise UnavailableError(
+            f"the server speaks protocol {info.protocol}, and this client {PROTOCOL_VERSION}"
+        )
+    return ServerStatus(
+        version=printable(info.version),
+        device=printable(info.device),
+        engine=printable(info.engine),
+        deployment=printable(info.deployment),
+        queued=info.queued,
+        busy=info.busy,
+        stored_bytes=info.stored_bytes,
+        stored_limit=info.stored_limit,
+    )

@@ -1,0 +1,73 @@
+"""An integer matrix on a server, and the means to put it back if the server loses it."""
+
+import hashlib
+import tempfile
+import threading
+from collections.abc import Iterable
+
+from veilmul.net.link import MatrixMissing, Stream
+from veilmul.stats import Tally
+from veilmul_common import veilmul_pb2 as pb
+from veilmul_common import wire, words
+from veilmul_common.errors import IntegrityError, VeilmulError
+from veilmul_common.jit import Words
+
+_PARTS_IN_FLIGHT = 8
+_IN_MEMORY_BYTES = 1 << 20
+
+
+class StoredMatrix:
+    """Keeps the very bytes that were uploaded, in a nameless temporary file.
+
+    They are what the server sees, so they hold no secret. A hidden matrix must be restored from
+    them: a second encryption of the same noisy matrix would give it away.
+    """
+
+    def __init__(self, outputs: int, inputs: int, value_bytes: int, parts: Iterable[Words]) -> None:
+        self._spool = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
+        self._lengths: list[int] = []
+        self._lock = threading.Lock()
+        self.uploads = 0
+        digest = hashlib.sha256()
+        try:
+            for part in parts:
+                rows, columns = part.shape
+                shape = pb.MatrixPart(
+                    outputs=outputs, inputs=inputs, value_bytes=value_bytes,
+                    rows=rows, columns=columns,
+                )  # fmt: skip
+                message = wire.frame(words.pack(part, value_bytes), pb.Request(part=shape))
+                digest.update(message)
+                self._lengths.append(self._spool.write(message))
+            self._spool.flush()
+        except OSError as error:
+            raise VeilmulError(
+                f"cannot keep a copy of the upload in {tempfile.gettempdir()}: {error.strerror}. "
+                "Free some space there, or point TMPDIR elsewhere."
+            ) from None
+        self.id = digest.digest()
+
+    def upload(self, stream: Stream, tally: Tally, *, seen_uploads: int) -> None:
+        """Send the matrix, unless another thread has since `uploads` was `seen_uploads`."""
+        with self._lock:
+            if self.uploads != seen_uploads:
+                return
+            if self._spool.closed:
+                raise VeilmulError("the matrix was closed during the call")
+            self._spool.seek(0)
+            try:
+                for length in self._lengths:
+                    stream.send(self._spool.read(length), tally)
+                    if stream.unanswered == _PARTS_IN_FLIGHT:
+                        stream.receive(tally)
+                while stream.unanswered:
+                    stream.receive(tally)
+            except MatrixMissing:
+                raise IntegrityError(
+                    "the server answered an upload as if it were a product"
+                ) from None
+            self.uploads += 1
+
+    def close(self) -> None:
+        with self._lock:
+            self._spool.close()

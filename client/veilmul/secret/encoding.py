@@ -1,0 +1,142 @@
+"""From a float matrix and float rows to the integer products that stand for them, and back."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from veilmul.parallel import share_out
+from veilmul.secret import entropy
+from veilmul.secret.masking import Integers
+from veilmul_common import balance, fixedpoint
+from veilmul_common.jit import Array, Fixed, Floats, kernel
+from veilmul_common.params import NOISE_DEVIATION, Params
+
+_SLAB_VALUES = 1 << 18
+_ROUNDING_DEVIATION = math.sqrt(1 / 12)
+_NONE = np.empty(0)
+
+
+class EncodedRows(NamedTuple):
+    """`operands[n]` is what the n-th integer matrix is to multiply."""
+
+    operands: tuple[Fixed, ...]
+    units: Floats
+    rest_units: Floats
+
+
+class Codec:
+    """A matrix's scales. With `rest_units` it works in high precision:
+
+    W·x ≈ W₁·x₁ + W₁·x₂ + W₂·x₁, where W₂ and x₂ encode what rounding, and noise, left over.
+    """
+
+    def __init__(
+        self, params: Params, factors: Floats, units: Floats, rest_units: Floats, *, hidden: bool
+    ) -> None:
+        self.params = params
+        self.factors = factors
+        self.units = units
+        self.rest_units = rest_units
+        self.high = rest_units.size > 0
+        self.error = _typical_error(params, len(factors), hidden=hidden, high=self.high)
+        # A hidden matrix's exact low bits are equations in its key, so they are rounded away.
+        self._grid = math.ldexp(0.5, math.frexp(self.error)[1]) if hidden else 0.0
+
+    @property
+    def rows_per_row(self) -> tuple[int, ...]:
+        """How many rows each integer matrix multiplies for one of the caller's."""
+        return (2, 1) if self.high else (1,)
+
+    def encode(self, rows: Array) -> EncodedRows:
+        norm = self.params.input_norm
+        first = fixedpoint.encode(rows, self.factors, norm, keep_rest=self.high)
+        if not self.high:
+            return EncodedRows((first.values,), first.units, _NONE)
+        rest = fixedpoint.encode_rest(first.rest, norm)
+        both = np.concatenate((first.values, rest.values))
+        return EncodedRows((both, first.values), first.units, rest.units)
+
+    def decode(self, products: list[Integers], rows: EncodedRows, out: Array) -> None:
+        """Fill `out`, which leaves off any filler rows, from checked products."""
+        _decode(
+            products[0], products[-1], rows.units, rows.rest_units,
+            self.units, self.rest_units, self._grid, out,
+        )  # fmt: skip
+
+
+def encode_matrix(
+    matrix: Array, factors: Floats, params: Params, *, hidden: bool, high: bool
+) -> tuple[Codec, list[Fixed]]:
+    """The codec and one or two integer matrices. Hidden ones get fresh noise on every call."""
+    outputs, inputs = matrix.shape
+    column_scales = balance.reciprocal(factors)
+    integers = [np.empty(matrix.shape, np.int32) for _ in range(2 if high else 1)]
+    units, rest_units = np.empty(outputs), np.empty(outputs if high else 0)
+    step = max(1, _SLAB_VALUES // inputs)
+
+    def add_noise(values: Fixed) -> Array | int:
+        noise = entropy.noise(values.size).reshape(values.shape) if hidden else 0
+        values += noise
+        return noise
+
+    def encode_slabs(slabs: range) -> None:
+        for slab in (slice(index * step, (index + 1) * step) for index in slabs):
+            rows = np.ascontiguousarray(matrix[slab])
+            first = fixedpoint.encode(rows, column_scales, params.matrix_norm, keep_rest=high)
+            noise = add_noise(first.values)
+            integers[0][slab], units[slab] = first.values, first.units
+            if high:
+                rest = fixedpoint.encode_rest(first.rest - noise, params.matrix_norm)
+                add_noise(rest.values)
+                integers[1][slab], rest_units[slab] = rest.values, rest.units
+
+    share_out(encode_slabs, -(-outputs // step))
+    units /= balance.smallest(factors)
+    return Codec(params, factors, units, rest_units, hidden=hidden), integers
+
+
+def _typical_error(params: Params, inputs: int, *, hidden: bool, high: bool) -> float:
+    """The standard deviation of a result, in units of the first integer product."""
+    of_weight = math.hypot(_ROUNDING_DEVIATION, NOISE_DEVIATION if hidden else 0)
+    of_input = _ROUNDING_DEVIATION
+    error = math.hypot(of_weight * params.input_norm, of_input * params.matrix_norm)
+    if not high:
+        return error
+    return math.sqrt(inputs) * math.hypot(
+        error * of_weight / params.matrix_norm,
+        error * of_input / params.input_norm,
+        of_weight * of_input,  # W₂·x₂, which is left out
+    )
+
+
+@kernel
+def _decode(
+    first: Integers,
+    second: Integers,
+    row_units: Floats,
+    row_rest_units: Floats,
+    units: Floats,
+    rest_units: Floats,
+    grid: float,
+    out: Array,
+) -> None:
+    sums = np.empty(units.size)
+    for t in range(out.shape[0]):
+        main, target, row_unit = first[t], out[t], row_units[t]
+        if not rest_units.size and not grid:
+            for i in range(units.size):
+                target[i] = main[i] * units[i] * row_unit
+            continue
+        for i in range(units.size):
+            sums[i] = main[i]
+        if rest_units.size:
+            of_row_rest, of_matrix_rest = first[row_units.size + t], second[t]
+            for i in range(units.size):
+                sums[i] += of_row_rest[i] * row_rest_units[t] + of_matrix_rest[i] * rest_units[i]
+        if grid:
+            per_grid = 1 / grid
+            for i in range(units.size):
+                sums[i] = np.rint(sums[i] * per_grid) * grid
+        for i in range(units.size):
+            target[i] = sums[i] * units[i] * row_unit

@@ -1,0 +1,64 @@
+"""Freivalds' check: with secret r and u = rᵀW, a right y = W·x has r·y = u·x mod 2^64."""
+
+import numpy as np
+
+from veilmul.secret import entropy
+from veilmul_common.errors import IntegrityError
+from veilmul_common.jit import Array, Words, kernel
+
+
+class Check:
+    """The check vectors of one matrix. `absorb` each of its entries once before use.
+
+    On plain integers, which are off by less than 2^40, two uniform vectors let a wrong row pass
+    with probability at most 2^-50. Full words can be off by 2^63, which a uniform vector misses
+    half the time; `of_words` adds an odd vector, which misses no single wrong word.
+    """
+
+    def __init__(self, outputs: int, inputs: int, *, of_words: bool = False) -> None:
+        self._r = entropy.uniform_words(3 if of_words else 2, outputs)
+        self._r[2:] |= np.uint64(1)
+        self._u = np.zeros((len(self._r), inputs), np.uint64)
+
+    def absorb(self, block: Array, first_row: int = 0, first_column: int = 0) -> None:
+        rows, columns = block.shape
+        r = np.ascontiguousarray(self._r[:, first_row : first_row + rows])
+        self._u[:, first_column : first_column + columns] += combine_rows(r, block)
+
+    def expect(self, inputs: Array) -> Words:
+        """What `verify` must find in the products of these rows."""
+        return project_rows(inputs, self._u)
+
+    def verify(self, outputs: Array, expected: Words, what: str) -> None:
+        if project_rows(outputs, self._r).tobytes() != expected.tobytes():
+            raise IntegrityError(f"{what} failed its check: the server's answer is wrong")
+
+
+@kernel
+def combine_rows(vectors: Words, matrix: Array) -> Words:
+    """`vectors @ matrix` mod 2^64."""
+    sums = np.zeros((vectors.shape[0], matrix.shape[1]), np.uint64)
+    for i in range(matrix.shape[0]):
+        row = matrix[i]
+        for v in range(vectors.shape[0]):
+            weight, total = vectors[v, i], sums[v]
+            for j in range(row.size):
+                total[j] += weight * np.uint64(row[j])
+    return sums
+
+
+@kernel
+def project_rows(rows: Array, vectors: Words) -> Words:
+    """`rows @ vectors.T` mod 2^64, for two or more vectors."""
+    sums = np.empty((rows.shape[0], vectors.shape[0]), np.uint64)
+    for t in range(rows.shape[0]):
+        row = rows[t]
+        for v in range(0, vectors.shape[0], 2):  # two to a pass over the row
+            w = min(v + 1, vectors.shape[0] - 1)
+            first, second = vectors[v], vectors[w]
+            first_sum = second_sum = np.uint64(0)
+            for j in range(row.size):
+                first_sum += first[j] * np.uint64(row[j])
+                second_sum += second[j] * np.uint64(row[j])
+            sums[t, v], sums[t, w] = first_sum, second_sum
+    return sums

@@ -1,0 +1,96 @@
+"""Setting up one integer matrix: put it on the server, and make its check vectors and pads."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from veilmul.net.pipeline import Job, Step
+from veilmul.net.stored import StoredMatrix
+from veilmul.scheme import Scheme
+from veilmul.secret.freivalds import Check
+from veilmul.secret.hiding import HidingKey
+from veilmul.secret.lattice import LatticePads
+from veilmul.secret.pads import PadPool, PadSource
+from veilmul.secret.precomputed import PrecomputedPads
+from veilmul.secret.product import Product, read_full_product, stored_outputs
+from veilmul.session import Session
+from veilmul.stats import Tally
+from veilmul_common.jit import Bytes, Fixed, Words
+from veilmul_common.params import RING_DEGREE, VISIBLE_VALUE_BYTES
+from veilmul_common.wire import CHUNK_BYTES
+
+_GOOD_ROWS = 32  # with fewer, the server spends its time reading the matrix
+
+
+class Term(NamedTuple):
+    """One integer matrix: the server's side and the client's."""
+
+    stored: StoredMatrix
+    product: Product
+
+
+def chunk_rows(row_bytes: int) -> int:
+    """Rows to a message: a power of two, so that chunks seldom straddle blocks of pads."""
+    rows = max(CHUNK_BYTES // row_bytes, min(_GOOD_ROWS, 4 * CHUNK_BYTES // row_bytes), 1)
+    return 1 << (rows.bit_length() - 1)
+
+
+def upload_term(session: Session, integers: Fixed, scheme: Scheme) -> Term:
+    outputs, inputs = integers.shape
+    hiding = HidingKey(outputs, inputs) if scheme.hidden else None
+    if hiding:
+        stored = StoredMatrix(outputs + RING_DEGREE, inputs, 8, hiding.encrypt(integers))
+    else:
+        stored = StoredMatrix(outputs, inputs, VISIBLE_VALUE_BYTES, _visible_parts(integers))
+    try:
+        session.store(stored)
+        source: PadSource | None = None
+        if scheme.pads == "lattice":
+            source = _lattice_pads(session, stored, integers, scheme, hiding)
+        elif scheme.pads == "precomputed":
+            source = PrecomputedPads(integers, scheme.params.word_bits)
+    except BaseException:
+        session.release([stored])
+        raise
+    check = Check(outputs, inputs)
+    check.absorb(integers)
+    pads = PadPool(source, outputs, inputs, session.budget) if source else None
+    return Term(stored, Product(scheme.params, session.alpha, outputs, check, hiding, pads))
+
+
+def _visible_parts(integers: Fixed) -> Iterator[Words]:
+    step = max(1, CHUNK_BYTES // (VISIBLE_VALUE_BYTES * integers.shape[1]))
+    for start in range(0, len(integers), step):
+        yield integers[start : start + step].astype(np.uint64)
+
+
+def _lattice_pads(
+    session: Session,
+    stored: StoredMatrix,
+    integers: Fixed,
+    scheme: Scheme,
+    hiding: HidingKey | None,
+) -> LatticePads:
+    """Ask for the hint W·a, an ordinary product at full width, and check it."""
+    outputs, inputs = integers.shape
+    source = LatticePads(session.public, outputs, inputs, session.budget)
+    check = Check(outputs, inputs, of_words=True)
+    check.absorb(integers)
+    full_width = dataclasses.replace(scheme.params, reply_bytes=8)
+    row_bytes = 8 * max(inputs, stored_outputs(outputs, hidden=scheme.hidden))
+    step = min(chunk_rows(row_bytes), RING_DEGREE)
+
+    def begin(index: int, _: Tally) -> Step:
+        a = session.public.rows(range(index * step, (index + 1) * step), 0, inputs)
+
+        def finish(replies: list[Bytes], _: Tally) -> None:
+            source.hint.fill(index * step, read_full_product(replies[0], a, outputs, check, hiding))
+
+        request = session.request(stored, a.reshape(-1).view(np.uint8), step, full_width)
+        return Step([request], [stored], finish)
+
+    session.run(Job(RING_DEGREE // step, step * row_bytes, begin, is_setup=True))
+    source.hint.transform()
+    return source

@@ -1,0 +1,1 @@
+"""What client and server share: the wire format and fixed point. Nothing here is secret."""

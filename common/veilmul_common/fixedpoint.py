@@ -1,0 +1,79 @@
+"""Fixed point: each row is scaled to a fixed Euclidean norm and rounded.
+
+By Cauchy-Schwarz no product of two such rows overflows, so nothing needs calibrating. A row's norm
+is summed in integers, which makes its bits independent of layout, batch and machine.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from veilmul_common.jit import Array, Fixed, Floats, kernel
+
+_NORM_BITS = 20
+_LIFT_BITS = 800  # lifts rows near the bottom of float64 clear of underflow
+_MAGNITUDE = np.int64(0x7FFF_FFFF_FFFF_FFFF)
+
+
+class Encoded(NamedTuple):
+    """`values * units[:, None]` approximates the rows. `rest` is what rounding left, in units."""
+
+    values: Fixed
+    units: Floats
+    rest: Floats
+
+
+def encode(rows: Array, factors: Floats, norm: float, *, keep_rest: bool = False) -> Encoded:
+    """Encode `rows * factors`. The rows are finite, C-contiguous and float32 or float64."""
+    values = np.empty(rows.shape, np.int32)
+    units = np.empty(len(rows))
+    rest = np.empty(rows.shape if keep_rest else (0, 0))
+    _encode(rows, factors, norm, values, units, rest)
+    return Encoded(values, units, rest)
+
+
+def encode_rest(rest: Floats, norm: float) -> Encoded:
+    """Encode rounding remainders, for the extra products of high precision."""
+    return encode(rest, np.ones(rest.shape[1]), norm)
+
+
+@kernel
+def scale_row(row: Array, factors: Floats, lift: float, scaled: Floats) -> float:
+    """Fill `scaled` and return its largest magnitude."""
+    for j in range(row.size):
+        scaled[j] = np.float64(row[j]) * (lift * factors[j])
+    # Magnitudes order as their bits do, and an integer maximum vectorises without fast-math.
+    bits = scaled.view(np.int64)
+    peak = np.int64(0)
+    for j in range(bits.size):
+        peak = max(peak, bits[j] & _MAGNITUDE)
+    return np.int64(peak).view(np.float64)
+
+
+@kernel
+def _encode(
+    rows: Array, factors: Floats, norm: float, values: Fixed, units: Floats, rest: Floats
+) -> None:
+    scaled = np.empty(rows.shape[1])
+    for t in range(rows.shape[0]):
+        lifted = 0
+        peak = scale_row(rows[t], factors, 1.0, scaled)
+        if peak < math.ldexp(1.0, -_LIFT_BITS):
+            lifted = _LIFT_BITS
+            peak = scale_row(rows[t], factors, math.ldexp(1.0, lifted), scaled)
+        exponent = math.frexp(peak)[1] - _NORM_BITS
+        prescale = math.ldexp(1.0, -exponent)
+        squares = np.int64(0)
+        for j in range(scaled.size):
+            magnitude = np.int64(np.int32(np.ceil(abs(scaled[j]) * prescale)))
+            squares += magnitude * magnitude
+        root = math.sqrt(squares)
+        units[t] = math.ldexp(root / norm, exponent - lifted)
+        gain = prescale * (norm / root) if squares else 0.0
+        row = values[t]
+        for j in range(scaled.size):
+            row[j] = np.int32(np.rint(scaled[j] * gain))
+        if rest.size:
+            for j in range(scaled.size):
+                rest[t, j] = scaled[j] * gain - row[j]

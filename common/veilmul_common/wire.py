@@ -1,0 +1,40 @@
+"""Messages on the wire: ordinary protobuf, whose large `values` field is never copied twice."""
+
+from typing import TypeVar
+
+import numpy as np
+from google.protobuf.message import DecodeError, Message
+
+from veilmul_common.jit import Bytes
+
+SERVICE = "veilmul.v1.Veilmul"
+CHUNK_BYTES = 1 << 20  # gRPC costs least per byte near this size
+
+_VALUES_TAG = b"\x0a"  # field 1, length-delimited
+_LONGEST_LENGTH = 5
+
+_Message = TypeVar("_Message", bound=Message)
+
+
+def frame(values: Bytes, header: Message | None = None) -> bytes:
+    """Serialise `header` as if its `values` field held `values`."""
+    prefix, length = bytearray(_VALUES_TAG), values.size
+    while length > 0x7F:
+        prefix.append(length & 0x7F | 0x80)
+        length >>= 7
+    prefix.append(length)
+    return b"".join((prefix, values.data, b"" if header is None else header.SerializeToString()))
+
+
+def unframe(data: bytes, kind: type[_Message]) -> tuple[Bytes, _Message]:
+    """Split a message into a view of its `values` and its other fields, or raise DecodeError."""
+    start = length = 0
+    if data.startswith(_VALUES_TAG):
+        for index, byte in enumerate(data[1 : 1 + _LONGEST_LENGTH]):
+            length |= (byte & 0x7F) << (7 * index)
+            if byte < 0x80:
+                start = index + 2
+                break
+        if not start or start + length > len(data):
+            raise DecodeError("the values field is cut short")
+    return np.frombuffer(data, np.uint8, length, start), kind.FromString(data[start + length :])

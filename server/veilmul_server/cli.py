@@ -1,0 +1,13 @@
+"""The `veilmul-server` command."""
+
+import importlib.util
+import sys
+
+
+def main() -> None:
+    if not all(map(importlib.util.find_spec, ("torch", "pydantic_settings", "grpc_health"))):
+        sys.exit("error: veilmul-server needs Veilmul's [server] extra installed")
+    from veilmul_common.commands import run_app
+    from veilmul_server.commands import app
+
+    run_app(app)

@@ -1,0 +1,33 @@
+"""The child process of `veilmul.local()`: it prints how to reach it, and ends when stdin does."""
+
+import json
+import os
+import sys
+from typing import Any
+
+from veilmul_server import logs
+from veilmul_server.certificates import Authority
+from veilmul_server.server import Server
+from veilmul_server.settings import Settings
+from veilmul_server.tenants import Tenants
+
+
+def serve(settings: dict[str, Any], **parts: Any) -> None:
+    logs.configure("warning")
+    authority, tenants = Authority(), Tenants()
+    token = tenants.add_token("local", streams=1024)
+    identity = authority.server(["127.0.0.1"])
+    server = Server(
+        Settings(**{"listen": "127.0.0.1:0", **settings}),
+        identity=identity,
+        tenants=tenants,
+        **parts,
+    )
+    ready = {"address": server.address, "ca": authority.cert.decode(), "token": token}
+    print(json.dumps(ready), flush=True)
+    sys.stdin.read()  # returns when the parent dies, however that happens
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    serve(json.loads(sys.argv[1]))

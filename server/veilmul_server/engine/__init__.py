@@ -1,0 +1,31 @@
+"""Exact products mod 2^word."""
+
+from typing import Protocol
+
+from veilmul_common.jit import Bytes
+
+
+class Operand(Protocol):
+    """A matrix in the form, and the place, that an engine multiplies from."""
+
+    @property
+    def nbytes(self) -> int: ...
+
+
+class Engine(Protocol):
+    """Integers come and go as arrays of shape (rows, columns, little-endian bytes)."""
+
+    @property
+    def device_name(self) -> str: ...
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def memory(self) -> int:
+        """The bytes that operands can live in."""
+
+    def load(self, matrix: Bytes) -> Operand: ...
+
+    def multiply(self, operand: Operand, values: Bytes, reply_bytes: int) -> Bytes:
+        """The top `reply_bytes` of each word of `values @ matrix.T`, in words as wide as theirs."""

@@ -1,0 +1,156 @@
+"""Exact products on one device, from products of small signed limbs."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import cast
+
+import psutil
+import torch
+from torch import Tensor
+
+from veilmul_common.jit import Bytes
+from veilmul_server.engine import Operand
+
+_ALIGN = 16  # CUDA's int8 product needs widths divisible by 8, and is faster with 16
+_CUDA_LEAST_ROWS = 32  # it also needs more than 16 rows
+# Up to four limb products of 2^14 each add up in an int32 that must not wrap. Higher digits may:
+# the word has no room for their top bits.
+_SLAB_COLUMNS = 32_752
+_LOAD_VALUES = 1 << 22
+_FLOAT_BLOCK_VALUES = 1 << 21
+
+# Requests are read where gRPC put them, and never written.
+warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=__name__)
+
+
+@dataclass(frozen=True)
+class LimbProduct:
+    """`multiply(a, b)` is the exact `a @ b.T` of two matrices of limbs."""
+
+    name: str
+    dtype: torch.dtype
+    multiply: Callable[[Tensor, Tensor], Tensor]
+
+
+def _float64_product(a: Tensor, b: Tensor) -> Tensor:
+    wide = a.double()
+    blocks = b.split(max(1, _FLOAT_BLOCK_VALUES // b.shape[1]))
+    return torch.cat([wide @ block.double().T for block in blocks], dim=1).long()
+
+
+INT8 = LimbProduct("int8", torch.int8, lambda a, b: torch._int_mm(a, b.T))
+FLOAT64 = LimbProduct("float64", torch.int16, _float64_product)
+
+
+@dataclass(frozen=True)
+class Limbs:
+    """A matrix as slabs of columns, each of shape (limbs, padded outputs, padded columns)."""
+
+    slabs: list[Tensor]
+    row_sums: Tensor
+
+    @property
+    def nbytes(self) -> int:
+        return sum(slab.nbytes for slab in self.slabs)
+
+
+class LimbEngine:
+    def __init__(self, device: torch.device, product: LimbProduct, least_rows: int = 0) -> None:
+        self.name = product.name
+        self._device = device
+        self._product = product
+        self._bits = 8 * product.dtype.itemsize
+        self._half = 1 << (self._bits - 1)
+        if device.type == "cuda":
+            properties = torch.cuda.get_device_properties(device)
+            self.device_name, self.memory = str(properties.name), int(properties.total_memory)
+            least_rows = _CUDA_LEAST_ROWS
+        else:
+            self.device_name, self.memory = "CPU", int(psutil.virtual_memory().total)
+        self._least_rows = least_rows
+
+    def load(self, matrix: Bytes) -> Limbs:
+        outputs, inputs, _ = matrix.shape
+        step = max(1, _LOAD_VALUES // inputs)
+        blocks = [slice(start, min(start + step, outputs)) for start in range(0, outputs, step)]
+        count = 1
+        for block in blocks:
+            if count < 64 // self._bits:
+                extremes = self._integers(matrix[block]).aminmax()
+                count = max(count, *(self._limbs_needed(int(value)) for value in extremes))
+        slabs = [
+            self._zeros(count, _aligned(outputs), _aligned(min(_SLAB_COLUMNS, inputs - start)))
+            for start in range(0, inputs, _SLAB_COLUMNS)
+        ]
+        row_sums = torch.empty(outputs, dtype=torch.int64, device=self._device)
+        for block in blocks:
+            integers = self._integers(matrix[block])
+            row_sums[block] = integers.sum(dim=1)
+            # Adding half of each limb's range, then flipping its top bit, gives signed digits.
+            digits = (integers + self._offset(count)).unsqueeze(-1).view(self._product.dtype)
+            digits = digits.bitwise_xor_(-self._half)[..., :count].permute(2, 0, 1)
+            for slab, columns in zip(slabs, digits.split(_SLAB_COLUMNS, dim=2), strict=True):
+                slab[:, block, : columns.shape[2]] = columns
+        return Limbs(slabs, row_sums)
+
+    def multiply(self, operand: Operand, values: Bytes, reply_bytes: int) -> Bytes:
+        words = self._words(cast(Limbs, operand), torch.from_numpy(values).to(self._device))
+        return _top_bytes(words, values.shape[2], reply_bytes).contiguous().cpu().numpy()
+
+    def _words(self, matrix: Limbs, values: Tensor) -> Tensor:
+        """`values @ matrix.T` in int64, right in as many low bytes as the values have."""
+        rows, inputs, width = values.shape
+        if self._bits > 8:  # a copy, which also aligns them
+            values = torch.cat((values, values.new_zeros(rows, inputs, width % 2)), dim=2)
+        digits = values.view(self._product.dtype).permute(2, 0, 1)
+        count, outputs = len(digits), len(matrix.row_sums)
+        # Flipping a digit's top bit takes half its range off it, with no carry. This puts it back.
+        words = (matrix.row_sums * self._offset(count)).repeat(rows, 1)
+        for index, slab in enumerate(matrix.slabs):
+            columns = digits[:, :, index * _SLAB_COLUMNS : (index + 1) * _SLAB_COLUMNS]
+            for place, sums in enumerate(self._digit_sums(slab, columns)[:, :, :outputs]):
+                words.add_(sums, alpha=1 << (self._bits * place))
+        return words
+
+    def _digit_sums(self, slab: Tensor, digits: Tensor) -> Tensor:
+        """For each place in the word, the sum of the limb products that land on it."""
+        count, rows, columns = digits.shape
+        # All digits go through the matrix together, so that each of its limbs is read once.
+        # Padding may hold anything: it meets the matrix's zeros, or its results are dropped.
+        stacked = slab.new_empty(max(count * rows, self._least_rows), slab.shape[2])
+        stacked[: count * rows].view(count, rows, -1)[:, :, :columns] = digits
+        stacked.bitwise_xor_(-self._half)
+        sums = self._product.multiply(stacked, slab[0])[: count * rows]
+        for place in range(1, min(len(slab), count)):
+            needed = (count - place) * rows
+            product = self._product.multiply(stacked[: max(needed, self._least_rows)], slab[place])
+            sums[place * rows :].add_(product[:needed])
+        return sums.view(count, rows, -1)
+
+    def _integers(self, block: Bytes) -> Tensor:
+        rows, columns, width = block.shape
+        raw = torch.zeros(rows, columns, 8, dtype=torch.uint8, device=self._device)
+        raw[:, :, 8 - width :] = torch.from_numpy(block).to(self._device)
+        return raw.view(torch.int64)[:, :, 0] >> (64 - 8 * width)
+
+    def _zeros(self, *shape: int) -> Tensor:
+        return torch.zeros(shape, dtype=self._product.dtype, device=self._device)
+
+    def _offset(self, count: int) -> int:
+        """Half the range in each of `count` limbs, as an int64."""
+        total = sum(self._half << (self._bits * place) for place in range(count))
+        return total - (1 << 64) if total >> 63 else total
+
+    def _limbs_needed(self, value: int) -> int:
+        most = 64 // self._bits
+        fits = (n for n in range(1, most) if 0 <= value + self._offset(n) < 1 << (self._bits * n))
+        return next(fits, most)
+
+
+def _aligned(size: int) -> int:
+    return -(-size // _ALIGN) * _ALIGN
+
+
+def _top_bytes(words: Tensor, word_bytes: int, reply_bytes: int) -> Tensor:
+    return words.unsqueeze(-1).view(torch.uint8)[..., word_bytes - reply_bytes : word_bytes]

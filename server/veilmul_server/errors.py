@@ -1,0 +1,30 @@
+"""Why the server turns a request down."""
+
+import grpc
+
+
+class Refusal(Exception):
+    """Ends one call with this status. The message goes to the client."""
+
+    code = grpc.StatusCode.INVALID_ARGUMENT
+    final = False
+
+
+class Unauthenticated(Refusal):
+    code = grpc.StatusCode.UNAUTHENTICATED
+
+
+class Overloaded(Refusal):
+    """Worth another try after a pause."""
+
+    code = grpc.StatusCode.RESOURCE_EXHAUSTED
+
+
+class OverQuota(Overloaded):
+    """Waiting will not help."""
+
+    final = True
+
+
+class Abandoned(Refusal):
+    code = grpc.StatusCode.CANCELLED

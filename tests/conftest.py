@@ -1,0 +1,46 @@
+import os
+
+# Spinning OpenMP threads in a server that shares the test's cores would slow everything.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+from harness import TappedServer
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_config_folder(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("VEILMUL_")]:
+            patch.delenv(name)
+        patch.setenv("VEILMUL_HOME", str(tmp_path_factory.mktemp("config")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def _shared_server():
+    with TappedServer() as server:
+        yield server
+
+
+@pytest.fixture
+def server(_shared_server):
+    yield _shared_server
+    _shared_server.tap.reset()
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(7)

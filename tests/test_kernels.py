@@ -1,0 +1,73 @@
+"""The client's kernels and the framing, each against plain arithmetic."""
+
+import numpy as np
+import pytest
+from google.protobuf.message import DecodeError
+from hypothesis import given
+from hypothesis import strategies as st
+
+from veilmul.secret import entropy, precomputed, ring
+from veilmul.secret.lanes import aligned_empty
+from veilmul_common import params, wire, words
+from veilmul_common import veilmul_pb2 as pb
+from veilmul_common.params import RING_DEGREE as N
+
+
+def negacyclic(polynomial, secret):
+    full = np.append(np.convolve(polynomial, secret.astype(np.uint64)), np.uint64(0))
+    return full[:N] - full[N:]
+
+
+@pytest.mark.parametrize("rows", [16, 32, 512, 2048, N])
+@pytest.mark.parametrize(("limbs", "limit"), [(ring.EXACT, 0), (ring.APPROXIMATE, 2**21)])
+def test_ring_products(rng, rows, limbs, limit):
+    columns, secret = rng.integers(0, 2**64, (N, 11), np.uint64), entropy.ternary()
+    columns[:, 0] = 0x7FFF_FFFF_7FFF_FFFF if limbs == ring.EXACT else 0  # the largest limbs
+    polynomials = ring.Polynomials(11, limbs)
+    polynomials.fill(0, columns[:100])
+    polynomials.fill(100, columns[100:])
+    polynomials.transform()
+    out = aligned_empty((rows, 16), np.uint64)
+    polynomials.multiply(ring.secret_spectrum(secret), out, noisy=False)
+    for column in (0, 7, 10):
+        wanted = negacyclic(columns[:, column], secret)[:: N // rows]
+        assert np.abs((out[:, column] - wanted).view(np.int64)).max() <= limit
+
+
+@pytest.mark.parametrize("set_of", [params.VISIBLE, params.VISIBLE_LATTICE, params.HIDDEN])
+def test_the_parameters_leave_room_at_the_widest(set_of):
+    root = params.MAX_FEATURES**0.5
+    noise = params.NOISE_BITS * (set_of is params.HIDDEN)
+    matrix_norm = set_of.matrix_norm + (0.5 + noise) * root
+    assert matrix_norm * (set_of.input_norm + 0.5 * root) < 2 ** (set_of.plain_bits - 1)
+    if set_of.guard_bits:
+        deviation = np.hypot(matrix_norm * params.NOISE_DEVIATION, 2**18)  # with the FFTs' error
+        assert 2 ** (set_of.guard_bits - 1) > 11 * deviation
+
+
+def test_the_clients_own_product_is_exact_at_the_widest():
+    matrix = np.full((1, params.MAX_FEATURES), 853, np.int32)  # a hidden row's largest sum
+    values = np.full((1, params.MAX_FEATURES), 2**64 - 1, np.uint64)
+    out = np.empty((1, 1), np.uint64)
+    precomputed.multiply(matrix, values, 64, out)
+    assert int(out[0, 0]) == -853 * params.MAX_FEATURES % 2**64
+
+
+@given(st.lists(st.integers(0, 2**64 - 1), min_size=1, max_size=40), st.sampled_from([3, 5, 6, 8]))
+def test_words_are_packed_little_endian(values, width):
+    raw = words.pack(np.array(values, np.uint64), width)
+    assert raw.tobytes() == b"".join(value.to_bytes(8, "little")[:width] for value in values)
+    assert words.unpack(raw, width, 1)[0].tolist() == [
+        (v << 64 - 8 * width) % 2**64 for v in values
+    ]
+
+
+@pytest.mark.parametrize("size", [1, 127, 128, 16384, 2**21 + 1])
+def test_frames_are_ordinary_protobuf(rng, size):
+    values, header = rng.integers(0, 256, size, np.uint8), pb.Request(product=pb.Product(rows=3))
+    whole = pb.Request(values=values.tobytes(), product=header.product).SerializeToString()
+    assert wire.frame(values, header) == whole
+    found, rest = wire.unframe(whole, pb.Request)
+    assert (found.tobytes(), rest) == (values.tobytes(), header)
+    with pytest.raises(DecodeError):
+        wire.unframe(whole[:size], pb.Request)

@@ -46,6 +46,12 @@ def engine(request):
     return ENGINES[request.param]()
 
 
+@pytest.fixture(params=["limbs only", "tiny products direct"])
+def route(request, monkeypatch):
+    if request.param == "limbs only":
+        monkeypatch.setattr("veilmul_server.engine.limbs._TINY_PRODUCT", 0)
+
+
 def low_bytes(integers, width):
     return np.ascontiguousarray(integers[..., None].view(np.uint8)[..., :width])
 
@@ -63,7 +69,7 @@ def assert_exact(engine, matrix, value_bytes, words, word_bytes, reply_bytes):
     words=st.sampled_from([(5, 5), (8, 6), (8, 8)]),
     seed=st.integers(0, 2**32),
 )
-def test_any_shape_and_magnitude(engine, shape, bits, words, seed):
+def test_any_shape_and_magnitude(engine, route, shape, bits, words, seed):
     rng = np.random.default_rng(seed)
     outputs, inputs, rows = shape
     matrix = rng.integers(-(2 ** (bits - 1)), 2 ** (bits - 1), (outputs, inputs))
@@ -72,7 +78,7 @@ def test_any_shape_and_magnitude(engine, shape, bits, words, seed):
 
 
 @pytest.mark.parametrize("value", [127, 128, -128, -129, 32639, 32640, -32896, -32897, 2**23 - 1])
-def test_values_at_the_edge_of_a_limb(engine, rng, value):
+def test_values_at_the_edge_of_a_limb(engine, route, rng, value):
     words = rng.integers(0, 2**64, (2, 3), np.uint64)
     assert_exact(engine, np.array([[value, 1, -1]]), 3, words, 8, 8)
 
@@ -85,7 +91,7 @@ def test_the_largest_limbs_past_the_width_at_which_int32_wraps(engine):
 
 def test_ordinary_weights_take_two_int8_limbs(rng):
     matrix = rng.integers(-30_000, 30_000, (16, 16))
-    assert LimbEngine(CPU, INT8).load(low_bytes(matrix, 3)).nbytes == 2 * 16 * 16
+    assert LimbEngine(CPU, INT8).load(low_bytes(matrix, 3)).slabs[0].shape == (2, 16, 16)
 
 
 def test_a_wrong_int8_product_is_found_at_start_up(monkeypatch):

@@ -236,7 +236,7 @@ def test_a_long_batch_streams_within_the_memory_limit(rng):
         y = client.upload(w, pads="lattice")(x)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    in_flight = min(max(os.cpu_count(), 2), 8) * (20 << 20)
+    in_flight = min(max(os.cpu_count(), 2), 8) * (32 << 20)
     assert peak < limit + y.nbytes + in_flight
     assert relative_error(y[-1], w @ x[0]) < 1e-4
 

@@ -6,7 +6,7 @@ import json
 import os
 import subprocess
 import sys
-from typing import Any
+from typing import Any, Self
 
 from veilmul.client import Client, connect
 from veilmul.net.channel import Endpoint
@@ -42,8 +42,13 @@ class EmbeddedServer:
         self.endpoint = Endpoint(ready["address"], ready["ca"].encode(), token=ready["token"])
 
     def connect(self, **options: Any) -> Client:
-        endpoint = self.endpoint
-        return connect(endpoint.address, ca=endpoint.ca, token=endpoint.token, **options)
+        return connect(**{**vars(self.endpoint), **options})
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
 
     def stop(self) -> None:
         self.process.terminate()

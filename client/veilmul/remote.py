@@ -35,7 +35,6 @@ class Remote:
         self.scheme = scheme
         self._state: tuple[Codec, list[Term], Resolution | None] | None = codec, terms, resolution
         self._row_bytes = max(scheme.row_bytes) * max(codec.rows_per_row)
-        self._chunk_rows = chunk_rows(self._row_bytes)
         self._stored = [term.stored for term in terms]
         self._when_forgotten = weakref.finalize(
             self, _release_later, weakref.ref(session), self._stored
@@ -85,7 +84,8 @@ class Remote:
     def _job(
         self, codec: Codec, terms: list[Term], watch: LossWatch | None, rows: Rows, out: Array
     ) -> Job:
-        total, step = self.sent_rows(rows.count), self._chunk_rows
+        total = self.sent_rows(rows.count)
+        step = chunk_rows(total, self._row_bytes)
 
         def begin(index: int, tally: Tally) -> Step:
             start, stop = index * step, min((index + 1) * step, total)

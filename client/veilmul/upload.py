@@ -21,7 +21,8 @@ from veilmul_common.jit import Bytes, Fixed, Words
 from veilmul_common.params import RING_DEGREE, VISIBLE_VALUE_BYTES
 from veilmul_common.wire import CHUNK_BYTES
 
-_GOOD_ROWS = 32  # with fewer, the server spends its time reading the matrix
+_LARGEST_CHUNK_BYTES = 4 * CHUNK_BYTES
+_CHUNKS_TO_OVERLAP = 8
 
 
 class Term(NamedTuple):
@@ -31,10 +32,13 @@ class Term(NamedTuple):
     product: Product
 
 
-def chunk_rows(row_bytes: int) -> int:
-    """Rows to a message: a power of two, so that chunks seldom straddle blocks of pads."""
-    rows = max(CHUNK_BYTES // row_bytes, min(_GOOD_ROWS, 4 * CHUNK_BYTES // row_bytes), 1)
-    return 1 << (rows.bit_length() - 1)
+def chunk_rows(rows: int, row_bytes: int) -> int:
+    """Rows to a message: a power of two, so that chunks seldom straddle blocks of pads.
+
+    Large chunks cost both ends less by the byte, but a job needs several for its stages to overlap.
+    """
+    size = min(max(rows * row_bytes // _CHUNKS_TO_OVERLAP, CHUNK_BYTES), _LARGEST_CHUNK_BYTES)
+    return 1 << (max(1, size // row_bytes).bit_length() - 1)
 
 
 def upload_term(session: Session, integers: Fixed, scheme: Scheme) -> Term:
@@ -80,7 +84,7 @@ def _lattice_pads(
     check.absorb(integers)
     full_width = dataclasses.replace(scheme.params, reply_bytes=8)
     row_bytes = 8 * max(inputs, stored_outputs(outputs, hidden=scheme.hidden))
-    step = min(chunk_rows(row_bytes), RING_DEGREE)
+    step = min(chunk_rows(RING_DEGREE, row_bytes), RING_DEGREE)
 
     def begin(index: int, _: Tally) -> Step:
         a = session.public.rows(range(index * step, (index + 1) * step), 0, inputs)

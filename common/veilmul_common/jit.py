@@ -1,10 +1,13 @@
 """How Numba compiles Veilmul's kernels, and the array types that they take."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 
 Bytes = NDArray[np.uint8]
@@ -16,6 +19,18 @@ Array = NDArray[Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
+class _QuickCache(FunctionCache):  # type: ignore[misc]
+    """Numba's own cache first imports its whole compiler, which doubles a short program's time."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)  # all that compiled code needs
+        return self._load_overload(signature, context)
+
+
 def kernel(function: _Function) -> _Function:
     """Compile on first use and cache on disk. No GIL, and no fast-math: bits must not vary."""
-    return cast(_Function, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
+    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    # With nowhere to write, as in a read-only container, each process compiles for itself.
+    with contextlib.suppress(RuntimeError):
+        compiled._cache = _QuickCache(function)
+    return cast(_Function, compiled)

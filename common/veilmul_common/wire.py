@@ -8,12 +8,21 @@ from google.protobuf.message import DecodeError, Message
 from veilmul_common.jit import Bytes
 
 SERVICE = "veilmul.v1.Veilmul"
-CHUNK_BYTES = 1 << 20  # gRPC costs least per byte near this size
+CHUNK_BYTES = 1 << 20
 
 _VALUES_TAG = b"\x0a"  # field 1, length-delimited
 _LONGEST_LENGTH = 5
 
 _Message = TypeVar("_Message", bound=Message)
+
+
+def keep_freed_buffers() -> None:
+    """Have malloc reuse message buffers, which saves a fifth of a large call's CPU time.
+
+    glibc gives freed memory back to the kernel, to fault it in again, until it has seen a block as
+    large as this freed (see mallopt(3)). The block is never touched, so it costs nothing.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 def frame(values: Bytes, header: Message | None = None) -> bytes:

@@ -23,8 +23,11 @@ def serve(settings: dict[str, Any], **parts: Any) -> None:
         tenants=tenants,
         **parts,
     )
-    ready = {"address": server.address, "ca": authority.cert.decode(), "token": token}
-    print(json.dumps(ready), flush=True)
+    announce_and_wait(server.address, authority.cert, token)
+
+
+def announce_and_wait(address: str, ca: bytes, token: str) -> None:
+    print(json.dumps({"address": address, "ca": ca.decode(), "token": token}), flush=True)
     sys.stdin.read()  # returns when the parent dies, however that happens
     os._exit(0)
 

@@ -54,6 +54,7 @@ class Server:
         interceptors: tuple[grpc.ServerInterceptor, ...] = (),
     ) -> None:
         credentials = None if settings.insecure else _credentials(settings, identity)
+        wire.keep_freed_buffers()
         self._settings = settings
         self._access = Access(tenants or settings.tenants)
         self.engine = engine or choose_engine(settings.device)

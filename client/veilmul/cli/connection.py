@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from typer import Option
 
 import veilmul
+from veilmul.net.channel import Endpoint
 from veilmul_common.errors import InputError
 
 
@@ -29,14 +30,17 @@ class Connection:
     ] = None
     insecure: Annotated[bool, Option("--insecure", help="No TLS. Loopback only.")] = False
 
+    @property
+    def endpoint(self) -> Endpoint | None:
+        if self.server is None:
+            return None
+        return Endpoint(self.server, self.ca, self.cert, self.token, self.insecure)
+
     def open(self, **options: Any) -> veilmul.Client:
         """The named server, or else an embedded one."""
-        if self.server is None:
+        if self.endpoint is None:
             return veilmul.local(**options)
-        return veilmul.connect(
-            self.server, ca=self.ca, cert=self.cert, token=self.token, insecure=self.insecure,
-            **options,
-        )  # fmt: skip
+        return veilmul.connect(**vars(self.endpoint), **options)
 
     def require_server(self) -> None:
         if self.server is None:

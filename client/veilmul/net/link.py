@@ -80,6 +80,7 @@ class Link:
         self.timeout = timeout
         self.metadata = endpoint.metadata()
         self._channel = endpoint.open()
+        wire.keep_freed_buffers()
         self.compute: Any = self._channel.stream_stream(f"/{wire.SERVICE}/Compute")
         self._lock = threading.Lock()
         self._idle: list[Stream] = []

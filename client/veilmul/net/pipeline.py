@@ -18,7 +18,7 @@ from veilmul_common.jit import Bytes
 
 # Two even on one core: the server computes for one stream while it moves the other's bytes.
 _STREAMS = min(max(CORES, 2), 8)
-_BYTES_IN_FLIGHT = 8 << 20  # for each stream
+_BYTES_IN_FLIGHT = 12 << 20  # for each stream
 _MOST_RESTORES = 8  # without a chunk finishing
 
 

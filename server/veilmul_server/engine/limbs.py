@@ -5,11 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import cast
 
+import numpy as np
 import psutil
 import torch
 from torch import Tensor
 
-from veilmul_common.jit import Bytes
+from veilmul_common.jit import Bytes, Words
 from veilmul_server.engine import Operand
 
 _ALIGN = 16  # CUDA's int8 product needs widths divisible by 8, and is faster with 16
@@ -19,6 +20,9 @@ _CUDA_LEAST_ROWS = 32  # it also needs more than 16 rows
 _SLAB_COLUMNS = 32_752
 _LOAD_VALUES = 1 << 22
 _FLOAT_BLOCK_VALUES = 1 << 21
+_TINY_PRODUCT = (
+    1 << 18
+)  # multiplications that NumPy does in less time than it takes to launch limbs
 
 # Requests are read where gRPC put them, and never written.
 warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=__name__)
@@ -49,10 +53,11 @@ class Limbs:
 
     slabs: list[Tensor]
     row_sums: Tensor
+    whole: Words | None  # a small matrix, also kept on the host
 
     @property
     def nbytes(self) -> int:
-        return sum(slab.nbytes for slab in self.slabs)
+        return sum(slab.nbytes for slab in self.slabs) + getattr(self.whole, "nbytes", 0)
 
 
 class LimbEngine:
@@ -92,13 +97,22 @@ class LimbEngine:
             digits = digits.bitwise_xor_(-self._half)[..., :count].permute(2, 0, 1)
             for slab, columns in zip(slabs, digits.split(_SLAB_COLUMNS, dim=2), strict=True):
                 slab[:, block, : columns.shape[2]] = columns
-        return Limbs(slabs, row_sums)
+        tiny = outputs * inputs <= _TINY_PRODUCT
+        whole = self._integers(matrix).cpu().numpy().view(np.uint64) if tiny else None
+        return Limbs(slabs, row_sums, whole)
 
     def multiply(self, operand: Operand, values: Bytes, reply_bytes: int) -> Bytes:
-        words = self._words(cast(Limbs, operand), torch.from_numpy(values).to(self._device))
-        return _top_bytes(words, values.shape[2], reply_bytes).contiguous().cpu().numpy()
+        matrix, (rows, inputs, width) = cast(Limbs, operand), values.shape
+        top = slice(width - reply_bytes, width)
+        if matrix.whole is not None and rows * matrix.whole.size <= _TINY_PRODUCT:
+            wide = np.zeros((rows, inputs, 8), np.uint8)
+            wide[:, :, :width] = values
+            product = np.einsum("tj,ij->ti", wide.view(np.uint64)[:, :, 0], matrix.whole)
+            return np.ascontiguousarray(product[:, :, None].view(np.uint8)[:, :, top])
+        words = self.words(matrix, torch.from_numpy(values).to(self._device))
+        return words.unsqueeze(-1).view(torch.uint8)[:, :, top].contiguous().cpu().numpy()
 
-    def _words(self, matrix: Limbs, values: Tensor) -> Tensor:
+    def words(self, matrix: Limbs, values: Tensor) -> Tensor:
         """`values @ matrix.T` in int64, right in as many low bytes as the values have."""
         rows, inputs, width = values.shape
         if self._bits > 8:  # a copy, which also aligns them
@@ -150,7 +164,3 @@ class LimbEngine:
 
 def _aligned(size: int) -> int:
     return -(-size // _ALIGN) * _ALIGN
-
-
-def _top_bytes(words: Tensor, word_bytes: int, reply_bytes: int) -> Tensor:
-    return words.unsqueeze(-1).view(torch.uint8)[..., word_bytes - reply_bytes : word_bytes]

@@ -1,0 +1,1 @@
+"""`veilmul bench`: the public SDK against a real server, beside computing locally."""

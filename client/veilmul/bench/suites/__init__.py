@@ -1,0 +1,1 @@
+"""One module for each suite that `veilmul bench` can run."""

@@ -18,7 +18,7 @@ def run(bench: Bench) -> Iterator[Table]:
     w, x = gaussian(width, width), gaussian(width)
     rows = []
     with bench.connect(level=2) as client:
-        multipliers = {
+        multipliers: dict[str, Callable[[Array], Array]] = {
             "Veilmul, level 2": client.upload(w),
             "TenSEAL (CKKS)": _tenseal(w),
             "concrete-ml-extensions": _concrete(w),

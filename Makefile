@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 # Generated code refuses runtimes older than its generator, so the generator stays old.
 PROTOC_VERSION := 1.71.2
-PROTOC := .venv-protoc/bin/python -m grpc_tools.protoc -Iproto proto/veilmul_common/veilmul.proto
+PROTOC := .venv-protoc/bin/python -m grpc_tools.protoc -Iproto proto/veilmul_common/*.proto
 
 .PHONY: demo test test-slow lint proto proto-check
 

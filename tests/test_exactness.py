@@ -7,21 +7,21 @@ from hypothesis import strategies as st
 
 import reference
 from harness import MODES, TappedServer, shared_engine
-from veilmul import remote
+from veilmul import upload
 from veilmul_common.params import RING_DEGREE as N
 from veilmul_server.engine.limbs import FLOAT64, LimbEngine
 
 
 @pytest.fixture
 def check(server, monkeypatch):
-    uploads, encode_matrix = [], remote.encode_matrix
+    uploads, encode_matrix = [], upload.encode_matrix
 
     def spy(*arguments, **options):
         codec, integers = encode_matrix(*arguments, **options)
         uploads.append((codec.factors, list(integers)))
         return codec, integers
 
-    monkeypatch.setattr(remote, "encode_matrix", spy)
+    monkeypatch.setattr(upload, "encode_matrix", spy)
 
     def check(w, batches, level, pads, precision="standard"):
         with server.connect(level=level) as client:

@@ -48,8 +48,7 @@ def test_the_parameters_leave_room_at_the_widest(set_of):
 def test_the_clients_own_product_is_exact_at_the_widest():
     matrix = np.full((1, params.MAX_FEATURES), 853, np.int32)  # a hidden row's largest sum
     values = np.full((1, params.MAX_FEATURES), 2**64 - 1, np.uint64)
-    out = np.empty((1, 1), np.uint64)
-    precomputed.multiply(matrix, values, 64, out)
+    out = precomputed.multiply(matrix, values, 64)
     assert int(out[0, 0]) == -853 * params.MAX_FEATURES % 2**64
 
 

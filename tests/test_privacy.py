@@ -10,7 +10,7 @@ from scipy import stats
 
 import veilmul
 from harness import MODES, TappedServer, gaussian, relative_error, uniformity
-from veilmul import remote
+from veilmul import upload
 from veilmul.secret import entropy
 from veilmul.secret.product import bucket
 from veilmul_common import veilmul_pb2 as pb
@@ -120,7 +120,7 @@ def test_a_hidden_matrix_looks_uniform_and_differs_on_each_upload(server, w):
 def test_every_encryption_draws_fresh_noise(rng):
     w, params = rng.standard_normal((200, 100)), veilmul.scheme.HIDDEN
     first, second = (
-        remote.encode_matrix(w, np.ones(100), params, hidden=True, high=False)[1][0] for _ in "12"
+        upload.encode_matrix(w, np.ones(100), params, hidden=True, high=False)[1][0] for _ in "12"
     )
     assert (first - second).std() == pytest.approx(np.sqrt(21), rel=0.05)
 

@@ -67,19 +67,28 @@ class Rows:
             return filled
         return rows if _is_ready(rows, self._type) else np.array(rows, self._type, order="C")
 
-    def refuse_non_finite(self, name: str) -> None:
-        """Done before anything is sent, so that the server cannot see where a bad value is."""
-        if self._array.dtype.kind != "f":
-            return
+    def first_unusable(self) -> tuple[int, int] | None:
+        """The row and column of the first value that is not finite, or is too large."""
         step = max(1, _SCAN_VALUES // self.width)
-        for start in range(0, self.count, step):
+        for start in range(0, self.count if self._array.dtype.kind == "f" else 0, step):
             rows = self.read(start, min(start + step, self.count))
             if _count_unusable(rows):
-                row, column = np.argwhere(~(np.abs(rows, dtype=np.float64) <= MAX_MAGNITUDE))[0]
-                place = ", ".join(map(str, (*np.unravel_index(start + row, self.leading), column)))
-                value = rows[row, column]
-                found = f"beyond ±{MAX_MAGNITUDE:g}" if np.isfinite(value) else value
-                raise InputError(f"{name}[{place}] is {found}; expected finite numbers")
+                row, column = np.argwhere(unusable(rows))[0]
+                return start + row, column
+        return None
+
+    def refuse_non_finite(self, name: str) -> None:
+        """Done before anything is sent, so that the server cannot see where a bad value is."""
+        if bad := self.first_unusable():
+            row, column = bad
+            place = ", ".join(map(str, (*np.unravel_index(row, self.leading), column)))
+            value = self.read(row, row + 1)[0, column]
+            found = f"beyond ±{MAX_MAGNITUDE:g}" if np.isfinite(value) else value
+            raise InputError(f"{name}[{place}] is {found}; expected finite numbers")
+
+
+def unusable(values: Array) -> Array:
+    return ~(np.abs(values, dtype=np.float64) <= MAX_MAGNITUDE)
 
 
 def read_inputs(x: Array, inputs: int) -> Rows:
@@ -90,15 +99,17 @@ def read_inputs(x: Array, inputs: int) -> Rows:
     return rows
 
 
-def read_matrix(w: Array) -> Array:
+def read_matrix(w: Array, name: str = "w") -> Array:
     """A finite float32 or float64 matrix within the limits."""
     if w.ndim != 2 or not w.size:
-        raise InputError(f"w has shape {w.shape}; expected (outputs, inputs), neither of them 0")
+        raise InputError(
+            f"{name} has shape {w.shape}; expected (outputs, inputs), neither of them 0"
+        )
     if max(w.shape) > MAX_FEATURES:
-        raise InputError(f"w has shape {w.shape}; the limit is {MAX_FEATURES:,} on each side")
+        raise InputError(f"{name} has shape {w.shape}; the limit is {MAX_FEATURES:,} on each side")
     rows = Rows(w)
     matrix = rows.read(0, rows.count)
-    Rows(matrix).refuse_non_finite("w")
+    Rows(matrix).refuse_non_finite(name)
     return matrix
 
 

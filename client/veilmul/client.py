@@ -1,8 +1,10 @@
 """Connecting to a server."""
 
+import dataclasses
 import math
 import os
-from typing import Any, Literal, Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,15 +14,24 @@ from veilmul.matrix import Matrix
 from veilmul.net.channel import Endpoint, Pem
 from veilmul.net.link import Link
 from veilmul.net.status import ServerStatus, describe
-from veilmul.remote import upload_matrix
-from veilmul.scheme import PadChoice, Precision, require_choice
+from veilmul.offload.options import Options, Placement
+from veilmul.options import require_choice, require_count, require_flag
+from veilmul.scheme import PadChoice, Precision
 from veilmul.secret.keys import Keys
 from veilmul.session import Session
 from veilmul.stats import Stats
+from veilmul.upload import upload_matrix
 from veilmul_common import veilmul_pb2 as pb
 from veilmul_common.errors import InputError
 from veilmul_common.network import Address
 from veilmul_common.sizes import parse_size
+
+if TYPE_CHECKING:
+    import torch
+
+    from veilmul.offload.plan import Plan
+
+_Module = TypeVar("_Module", bound="torch.nn.Module")
 
 Priority = Literal["urgent", "normal", "batch"]
 
@@ -30,6 +41,10 @@ _PRIORITIES = {
     "batch": pb.PRIORITY_BATCH,
 }
 _LONGEST_ID = 256
+_ONE_DEPLOYMENT = (
+    "the dealer and the server are one deployment. Whoever sees both sees the data, so the dealer "
+    "must be run by another operator."
+)
 
 
 class Client:
@@ -72,7 +87,8 @@ class Client:
         """Put `w`, of shape (outputs, inputs), on the server. Later changes to `w` have no effect.
 
         Args:
-            pads: "auto" takes lattice pads where they are cheaper and fit in memory.
+            pads: "auto" takes the dealer if there is one, else lattice pads where they are cheaper
+                and fit in memory, else precomputed ones.
             precision: "high" takes three products for about 1e-8 in place of 1e-4. "auto" takes
                 it for float64 and integer matrices.
             hide: False declares the matrix public, which makes level 3 cheaper. Inputs are still
@@ -95,6 +111,56 @@ class Client:
             self._session, matrix, pads=pads, hide=hide, high=high, input_scale=scale
         )
         return Matrix(remote, array.dtype)
+
+    def offload(
+        self,
+        module: "_Module",
+        example: object = None,
+        *,
+        placement: Placement = "auto",
+        hide: bool = True,
+        pads: PadChoice = "auto",
+        precision: Precision = "auto",
+        keep_local: Sequence[str] = (),
+        drop: Sequence[str] = (),
+        fuse: bool = True,
+    ) -> "_Module":
+        """A copy of `module` that is called as before, with its linear layers on the server.
+
+        A weight that requires gradients stays local. A module in eval mode whose weights all still
+        require them, as after loading, is taken to be for inference, and its copy is frozen.
+
+        Args:
+            example: an input (a tensor, a tuple of arguments or a dict of keywords). A local run
+                on it finds the layers that can go as one, and the weights that must stay.
+            placement: "auto" sends all but the plainly wasteful layers, "all" all that can go, and
+                "fastest" those that are measured to be quicker on the server.
+            hide: False declares the weights public. At level 3 convolutions go only then.
+            pads, precision: as for `upload`, for every layer.
+            keep_local: names of submodules to leave on the client; `*` is a wildcard.
+            drop: names of activations to remove, so that more layers merge. This changes the
+                model, so it needs `example`, and the change is reported in a warning.
+            fuse: False sends each layer by itself.
+        """
+        from veilmul.offload.convert import offload
+
+        options = Options(placement, hide, pads, precision, keep_local, drop, fuse)
+        return offload(self._session, module, example, options)
+
+    def plan(self, module: "torch.nn.Module", example: object, **options: Any) -> "Plan":
+        """Print and return what `offload` would do with these options, and the predicted cost."""
+        from veilmul.offload.plan import make_plan
+
+        plan = make_plan(self._session, module, example, Options(**options))
+        print(plan)
+        return plan
+
+    def prepare(self, model: "torch.nn.Module", example: object, calls: int = 1) -> None:
+        """Make the pads for `calls` calls of an offloaded or hosted model on such an input."""
+        from veilmul.offload.rehearsal import prepare
+
+        require_count("calls", calls)
+        prepare(model, example, calls)
 
     def close(self) -> None:
         """Drop all pads, hints and hiding keys, and free this client's matrices on the server."""
@@ -123,6 +189,7 @@ def connect(
     user: str | None = None,
     device: str | None = None,
     key: bytes | str | os.PathLike[str] | None = None,
+    dealer: str | Endpoint | None = None,
     priority: Priority = "normal",
     timeout: float = 60.0,
     memory: int | str = "4 GiB",
@@ -139,6 +206,9 @@ def connect(
         token: the tenant's bearer token.
         user, device: ids for the server's log.
         key: the 32-byte α key or its file. By default one is made in the configuration folder.
+        dealer: a second server, run by another operator, that makes the pads. An address is dialled
+            with the same TLS settings and no token; an `Endpoint` has its own.
+        priority: how urgent this client's calls are, up to the tenant's allowance.
         timeout: seconds that a call may go without progress before `UnavailableError`.
         memory: the limit for hints and pads, in bytes or as text such as "512 MiB".
         insecure: no TLS. Allowed on loopback only.
@@ -148,7 +218,6 @@ def connect(
     if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
         raise InputError(f"timeout= must be a positive number of seconds, got {timeout!r}")
     require_choice("priority", priority, Priority)
-    require_flag("insecure", insecure)
     limit = parse_size(memory, "memory=")
     dialled = str(Address.parse(address))
     keys = Keys.load(key)
@@ -156,20 +225,30 @@ def connect(
         user=_identity(keys, level, "user", user, dialled),
         device=_identity(keys, level, "device", device, dialled),
     )
-    link = Link(Endpoint(dialled, ca, cert, token, insecure), timeout)
-    session = Session(link, level, keys.alpha if level >= 2 else 1, _PRIORITIES[priority], limit)
+    endpoint = Endpoint(dialled, ca, cert, token, insecure)
+    dealer_endpoint = _dealer_endpoint(dealer, endpoint)
+    session = Session(Link(endpoint, timeout), level, keys, _PRIORITIES[priority], limit)
     try:
-        describe(link, hello)
+        server = describe(session.link, hello)
+        if dealer_endpoint:
+            session.add_dealer(link := Link(dealer_endpoint, timeout))
+            if describe(link, pb.DescribeRequest()).deployment == server.deployment:
+                raise InputError(_ONE_DEPLOYMENT)
     except BaseException:
         session.close()
         raise
     return Client(session, hello)
 
 
-def require_flag(name: str, value: object) -> None:
-    """Truthiness will not do: hide=None or insecure="false" would turn protection off."""
-    if not isinstance(value, bool | np.bool_):
-        raise InputError(f"{name}= must be True or False, got {value!r}")
+def _dealer_endpoint(dealer: str | Endpoint | None, server: Endpoint) -> Endpoint | None:
+    if dealer is None:
+        return None
+    if not isinstance(dealer, Endpoint):
+        # Never the token: with it, the dealer could act as this tenant on the server.
+        dealer = dataclasses.replace(server, address=dealer, token=None)
+    if Address.parse(dealer.address) == Address.parse(server.address):
+        raise InputError(_ONE_DEPLOYMENT)
+    return dealer
 
 
 def _identity(keys: Keys, level: int, kind: str, name: str | None, address: str) -> bytes:

@@ -10,15 +10,14 @@ from typing import Any, Self
 
 from veilmul.client import Client, connect
 from veilmul.net.channel import Endpoint
+from veilmul.options import require_flag
 from veilmul_common.errors import InputError, UnavailableError
-
-_STOP_SECONDS = 10
 
 
 class EmbeddedServer:
     """On loopback, with TLS and a token made for the occasion. It ends when this process does."""
 
-    def __init__(self, module: str = "veilmul_server.embedded", **settings: Any) -> None:
+    def __init__(self, module: str = "veilmul_server.embedded", /, **settings: Any) -> None:
         if not all(map(importlib.util.find_spec, ("torch", "pydantic_settings", "grpc_health"))):
             raise UnavailableError("a local server needs Veilmul's [server] extra installed")
         # Settings meant for a deployed server must not reach this one. Its idle threads sleep,
@@ -51,25 +50,31 @@ class EmbeddedServer:
         self.stop()
 
     def stop(self) -> None:
-        self.process.terminate()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.process.wait(_STOP_SECONDS)
         self.process.kill()
         self.process.communicate()
 
 
-def local(**options: Any) -> Client:
+def local(
+    *, dealer: bool = False, models: str | os.PathLike[str] | None = None, **options: Any
+) -> Client:
     """Start a server in a child process and connect to it. Closing the client stops it.
 
-    Takes the options of `connect`, except those that say how to reach a server.
+    Args:
+        dealer: also start a second server to deal pads. It is for trying that out: a real dealer
+            has another operator.
+        models: a folder of model bundles to host.
+        options: those of `connect`, except the ones that say how to reach a server.
     """
     if taken := options.keys() & {"address", "ca", "cert", "token", "insecure"}:
         raise InputError(f"local() makes its own connection, so it takes no {min(taken)}=")
-    server = EmbeddedServer()
-    try:
-        client = server.connect(**options)
-    except BaseException:
-        server.stop()
-        raise
-    client._session.at_close(server.stop)
+    require_flag("dealer", dealer)
+    if models is not None and not os.path.isdir(models):  # noqa: PTH112
+        raise InputError(f"models= must be a folder of bundles, and {models} is not a folder")
+    settings = {} if models is None else {"models": os.fspath(models)}
+    with contextlib.ExitStack() as servers:
+        server = servers.enter_context(EmbeddedServer(**settings))
+        second = servers.enter_context(EmbeddedServer(**settings)).endpoint if dealer else None
+        client = server.connect(dealer=second, **options)
+        client._session.embedded = True
+        client._session.at_close(servers.pop_all().close)
     return client

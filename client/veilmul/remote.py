@@ -1,23 +1,24 @@
 """A float matrix on the server: encode, mask, send, unmask, check, decode, chunk by chunk."""
 
 import threading
-import weakref
-
-import numpy as np
+from collections.abc import Callable
 
 from veilmul.arrays import Rows
-from veilmul.net.pipeline import Job, Step
-from veilmul.net.stored import StoredMatrix
-from veilmul.scheme import PadChoice, Scheme, choose_scheme
-from veilmul.secret.encoding import Codec, encode_matrix
-from veilmul.secret.product import bucket
+from veilmul.net.pipeline import Job, Step, chunk_rows
+from veilmul.options import require_count
+from veilmul.scheme import PadChoice, Scheme
+from veilmul.secret.convolution import SampleCodec
+from veilmul.secret.encoding import Codec
+from veilmul.secret.product import rows_to_send
 from veilmul.secret.resolution import LossWatch, Resolution
 from veilmul.session import Session
 from veilmul.stats import Tally
-from veilmul.upload import Term, chunk_rows, upload_term
-from veilmul_common import balance
-from veilmul_common.errors import InputError, VeilmulError
-from veilmul_common.jit import Array, Bytes, Floats
+from veilmul.terms import Known, Term, make_term
+from veilmul_common.errors import VeilmulError
+from veilmul_common.geometry import Geometry
+from veilmul_common.jit import Array, Bytes
+
+_GEOMETRIES_KEPT = 4
 
 
 class Remote:
@@ -29,21 +30,18 @@ class Remote:
         scheme: Scheme,
         codec: Codec,
         terms: list[Term],
-        resolution: Resolution | None,
+        resolution: Resolution | None = None,
     ) -> None:
         self.session = session
         self.scheme = scheme
         self._state: tuple[Codec, list[Term], Resolution | None] | None = codec, terms, resolution
         self._row_bytes = max(scheme.row_bytes) * max(codec.rows_per_row)
-        self._stored = [term.stored for term in terms]
-        self._when_forgotten = weakref.finalize(
-            self, _release_later, weakref.ref(session), self._stored
-        )
-        self._when_forgotten.atexit = False
+        self._stored = [term.requests.stored for term in terms]
+        self.release: Callable[[], None] = lambda: None  # set if the upload is this object's own
         session.holders.add(self)
 
     def sent_rows(self, rows: int) -> int:
-        return bucket(rows) if self.session.level == 3 and rows else rows
+        return rows_to_send(self.session.level, rows)
 
     def multiply(self, rows: Rows, out: Array) -> None:
         """Fill `out`. If this raises, `out` must not be used."""
@@ -56,14 +54,17 @@ class Remote:
                     watch.conclude()
 
     def prepare(self, rows: int) -> None:
-        if isinstance(rows, bool) or not isinstance(rows, int | np.integer) or rows < 0:
-            raise InputError(f"rows must be a whole number, 0 or more, got {rows!r}")
+        require_count("rows", rows)
+        self.prepare_sent(self.sent_rows(int(rows)))
+
+    def prepare_sent(self, rows: int) -> None:
+        """As `prepare`, for a count that has its filler rows in it already."""
         with self.session.guarded():
             codec, terms, _ = self._open_state()
             tally = Tally()
             for term, times in zip(terms, codec.rows_per_row, strict=True):
                 if term.product.pads:
-                    term.product.pads.prepare(self.sent_rows(int(rows)) * times)
+                    term.product.pads.prepare(rows * times)
             tally.lap("pads")
             self.session.meter.add(tally)
 
@@ -72,8 +73,7 @@ class Remote:
 
     def close(self) -> None:
         self.discard()
-        if self._when_forgotten.detach():
-            self.session.release(self._stored)
+        self.release()
 
     def _open_state(self) -> tuple[Codec, list[Term], Resolution | None]:
         state = self._state
@@ -97,9 +97,7 @@ class Remote:
                 terms, encoded.operands, codec.rows_per_row, strict=True
             ):
                 masked, ticket = term.product.mask(operand, (total - start) * times, tally)
-                messages.append(
-                    self.session.request(term.stored, masked, len(operand), codec.params)
-                )
+                messages.append(term.requests.for_server(masked, len(operand)))
                 tickets.append(ticket)
             encoded = encoded._replace(operands=())  # frees them while the chunk is in flight
             tally.lap("mask")
@@ -122,39 +120,35 @@ class Remote:
         return Job(-(-total // step), step * self._row_bytes, begin)
 
 
-def upload_matrix(
-    session: Session,
-    matrix: Array,
-    *,
-    pads: PadChoice,
-    hide: bool,
-    high: bool,
-    input_scale: Floats | None = None,
-    watch_losses: bool = True,
-) -> Remote:
-    """Put a finite, contiguous float matrix on the server."""
-    with session.guarded(), session.setup_lock:
-        tally = Tally()
-        outputs, inputs = matrix.shape
-        scheme = choose_scheme(session, outputs, inputs, pads, hide=hide, high=high)
-        factors = balance.column_factors(matrix, input_scale)
-        codec, parts = encode_matrix(
-            matrix, factors, scheme.params, hidden=scheme.hidden, high=high
-        )
-        resolution = Resolution(matrix, codec) if watch_losses else None
-        terms: list[Term] = []
-        try:
-            while parts:
-                terms.append(upload_term(session, parts.pop(0), scheme))
-        except BaseException:
-            session.release([term.stored for term in terms])
-            raise
-        tally.lap("setup")
-        session.meter.add(tally)
-        return Remote(session, scheme, codec, terms, resolution)
+class RemoteKernel:
+    """A convolution kernel on the server. Each size of input has pads of its own."""
 
+    def __init__(self, session: Session, pads: PadChoice, codec: Codec, known: list[Known]) -> None:
+        self.session = session
+        self._pads: PadChoice = pads
+        self._state: tuple[Codec, list[Known]] | None = codec, known
+        self._lock = threading.Lock()
+        self._by_geometry: dict[Geometry, Remote] = {}  # the one used last is last
+        session.holders.add(self)
 
-def _release_later(session: "weakref.ref[Session]", stored: list[StoredMatrix]) -> None:
-    # The collector may run in a thread that holds a gRPC lock, so the call needs its own thread.
-    if (living := session()) and not living.closed:
-        threading.Thread(target=living.release, args=(stored,), daemon=True).start()
+    def at(self, geometry: Geometry) -> Remote:
+        self.session.refuse_if_closed()
+        with self._lock:
+            remote = self._by_geometry.pop(geometry, None) or self._set_up(geometry)
+            self._by_geometry[geometry] = remote
+            if len(self._by_geometry) > _GEOMETRIES_KEPT:
+                del self._by_geometry[next(iter(self._by_geometry))]
+            return remote
+
+    def discard(self) -> None:
+        self._state = None
+
+    def _set_up(self, geometry: Geometry) -> Remote:
+        session, state = self.session, self._state
+        if state is None:
+            raise VeilmulError("the client is closed")
+        codec, known = state
+        sizes = geometry.outputs, geometry.inputs
+        with session.setting_up(*sizes, self._pads, high=codec.high, convolution=True) as scheme:
+            terms = [make_term(session, each, scheme, geometry) for each in known]
+            return Remote(session, scheme, SampleCodec(codec, geometry), terms)

@@ -1,100 +1,76 @@
-"""Setting up one integer matrix: put it on the server, and make its check vectors and pads."""
+"""Putting a float matrix or convolution kernel on the server."""
 
-import dataclasses
+import contextlib
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
-from veilmul.net.pipeline import Job, Step
-from veilmul.net.stored import StoredMatrix
-from veilmul.scheme import Scheme
-from veilmul.secret.freivalds import Check
-from veilmul.secret.hiding import HidingKey
-from veilmul.secret.lattice import LatticePads
-from veilmul.secret.pads import PadPool, PadSource
-from veilmul.secret.precomputed import PrecomputedPads
-from veilmul.secret.product import Product, read_full_product, stored_outputs
+from veilmul.remote import Remote, RemoteKernel
+from veilmul.scheme import PadChoice, Scheme
+from veilmul.secret.encoding import encode_matrix
+from veilmul.secret.resolution import Resolution
 from veilmul.session import Session
 from veilmul.stats import Tally
-from veilmul_common.jit import Bytes, Fixed, Words
-from veilmul_common.params import RING_DEGREE, VISIBLE_VALUE_BYTES
-from veilmul_common.wire import CHUNK_BYTES
-
-_LARGEST_CHUNK_BYTES = 4 * CHUNK_BYTES
-_CHUNKS_TO_OVERLAP = 8
+from veilmul.terms import Known, make_term, upload_integers
+from veilmul_common import balance
+from veilmul_common.jit import Array, Fixed, Floats
 
 
-class Term(NamedTuple):
-    """One integer matrix: the server's side and the client's."""
-
-    stored: StoredMatrix
-    product: Product
-
-
-def chunk_rows(rows: int, row_bytes: int) -> int:
-    """Rows to a message: a power of two, so that chunks seldom straddle blocks of pads.
-
-    Large chunks cost both ends less by the byte, but a job needs several for its stages to overlap.
-    """
-    size = min(max(rows * row_bytes // _CHUNKS_TO_OVERLAP, CHUNK_BYTES), _LARGEST_CHUNK_BYTES)
-    return 1 << (max(1, size // row_bytes).bit_length() - 1)
-
-
-def upload_term(session: Session, integers: Fixed, scheme: Scheme) -> Term:
-    outputs, inputs = integers.shape
-    hiding = HidingKey(outputs, inputs) if scheme.hidden else None
-    if hiding:
-        stored = StoredMatrix(outputs + RING_DEGREE, inputs, 8, hiding.encrypt(integers))
-    else:
-        stored = StoredMatrix(outputs, inputs, VISIBLE_VALUE_BYTES, _visible_parts(integers))
-    try:
-        session.store(stored)
-        source: PadSource | None = None
-        if scheme.pads == "lattice":
-            source = _lattice_pads(session, stored, integers, scheme, hiding)
-        elif scheme.pads == "precomputed":
-            source = PrecomputedPads(integers, scheme.params.word_bits)
-    except BaseException:
-        session.release([stored])
-        raise
-    check = Check(outputs, inputs)
-    check.absorb(integers)
-    pads = PadPool(source, outputs, inputs, session.budget) if source else None
-    return Term(stored, Product(scheme.params, session.alpha, outputs, check, hiding, pads))
-
-
-def _visible_parts(integers: Fixed) -> Iterator[Words]:
-    step = max(1, CHUNK_BYTES // (VISIBLE_VALUE_BYTES * integers.shape[1]))
-    for start in range(0, len(integers), step):
-        yield integers[start : start + step].astype(np.uint64)
-
-
-def _lattice_pads(
+def upload_matrix(
     session: Session,
-    stored: StoredMatrix,
-    integers: Fixed,
-    scheme: Scheme,
-    hiding: HidingKey | None,
-) -> LatticePads:
-    """Ask for the hint W·a, an ordinary product at full width, and check it."""
-    outputs, inputs = integers.shape
-    source = LatticePads(session.public, outputs, inputs, session.budget)
-    check = Check(outputs, inputs, of_words=True)
-    check.absorb(integers)
-    full_width = dataclasses.replace(scheme.params, reply_bytes=8)
-    row_bytes = 8 * max(inputs, stored_outputs(outputs, hidden=scheme.hidden))
-    step = min(chunk_rows(RING_DEGREE, row_bytes), RING_DEGREE)
+    matrix: Array,
+    *,
+    pads: PadChoice,
+    hide: bool,
+    high: bool,
+    input_scale: Floats | None = None,
+    watch_losses: bool = True,
+) -> Remote:
+    """`matrix` is finite, contiguous and of floats."""
+    outputs, inputs = matrix.shape
+    with session.setting_up(outputs, inputs, pads, hide=hide, high=high) as scheme:
+        tally = Tally()
+        factors = balance.column_factors(matrix, input_scale)
+        codec, parts = encode_matrix(
+            matrix, factors, scheme.params, hidden=scheme.hidden, high=high
+        )
+        resolution = Resolution(matrix, codec) if watch_losses else None
+        with _uploaded(session, parts, scheme, 1, tally) as known:
+            terms = [make_term(session, each, scheme) for each in known]
+            remote = Remote(session, scheme, codec, terms, resolution)
+            remote.release = session.release_when_forgotten(remote, [k.stored for k in known])
+            return remote
 
-    def begin(index: int, _: Tally) -> Step:
-        a = session.public.rows(range(index * step, (index + 1) * step), 0, inputs)
 
-        def finish(replies: list[Bytes], _: Tally) -> None:
-            source.hint.fill(index * step, read_full_product(replies[0], a, outputs, check, hiding))
+def upload_kernel(
+    session: Session, matrix: Array, taps: int, groups: int, *, pads: PadChoice, high: bool
+) -> RemoteKernel:
+    """`matrix` is a kernel in the order that `Geometry` describes. Kernels are never hidden."""
+    outputs, inputs = matrix.shape
+    with session.setting_up(outputs, inputs, pads, high=high, convolution=True) as scheme:
+        tally = Tally()
+        factors = balance.kernel_factors(matrix, taps, groups)
+        codec, parts = encode_matrix(
+            matrix, np.tile(factors, taps), scheme.params, hidden=False, high=high
+        )
+        with _uploaded(session, parts, scheme, groups, tally) as known:
+            remote = RemoteKernel(session, pads, codec, known)
+            session.release_when_forgotten(remote, [each.stored for each in known])
+            return remote
 
-        request = session.request(stored, a.reshape(-1).view(np.uint8), step, full_width)
-        return Step([request], [stored], finish)
 
-    session.run(Job(RING_DEGREE // step, step * row_bytes, begin, is_setup=True))
-    source.hint.transform()
-    return source
+@contextlib.contextmanager
+def _uploaded(
+    session: Session, parts: list[Fixed], scheme: Scheme, groups: int, tally: Tally
+) -> Iterator[list[Known]]:
+    """If set-up fails half way, the server is left with nothing."""
+    known: list[Known] = []
+    try:
+        while parts:  # each is let go as soon as it is up
+            known.append(upload_integers(session, parts.pop(0), scheme, groups))
+        yield known
+    except BaseException:
+        session.release([each.stored for each in known])
+        raise
+    tally.lap("setup")
+    session.meter.add(tally)

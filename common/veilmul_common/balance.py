@@ -26,6 +26,12 @@ def column_factors(matrix: Array, input_scale: Floats | None = None) -> Floats:
     return factors
 
 
+def kernel_factors(matrix: Array, taps: int, groups: int) -> Floats:
+    """One factor for each input channel, since all taps read the same channels."""
+    channels = matrix.shape[1] // taps
+    return column_factors(matrix.reshape(-1, channels)) if groups == 1 else np.ones(channels)
+
+
 def _column_sizes(matrix: Array, sizes: Floats) -> Floats:
     """Rows are levelled in each round, so that one in large units does not decide for all."""
     for _ in range(_ROUNDS):

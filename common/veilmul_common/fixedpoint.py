@@ -11,8 +11,8 @@ import numpy as np
 
 from veilmul_common.jit import Array, Fixed, Floats, kernel
 
-_NORM_BITS = 20
-_LIFT_BITS = 800  # lifts rows near the bottom of float64 clear of underflow
+NORM_BITS = 20
+LIFT_BITS = 800  # lifts rows near the bottom of float64 clear of underflow
 _MAGNITUDE = np.int64(0x7FFF_FFFF_FFFF_FFFF)
 
 
@@ -28,14 +28,9 @@ def encode(rows: Array, factors: Floats, norm: float, *, keep_rest: bool = False
     """Encode `rows * factors`. The rows are finite, C-contiguous and float32 or float64."""
     values = np.empty(rows.shape, np.int32)
     units = np.empty(len(rows))
-    rest = np.empty(rows.shape if keep_rest else (0, 0))
+    rest = np.empty(rows.shape if keep_rest else (len(rows), 0))
     _encode(rows, factors, norm, values, units, rest)
     return Encoded(values, units, rest)
-
-
-def encode_rest(rest: Floats, norm: float) -> Encoded:
-    """Encode rounding remainders, for the extra products of high precision."""
-    return encode(rest, np.ones(rest.shape[1]), norm)
 
 
 @kernel
@@ -52,6 +47,21 @@ def scale_row(row: Array, factors: Floats, lift: float, scaled: Floats) -> float
 
 
 @kernel
+def magnitude_square(value: float) -> np.int64:
+    """Rounded up, so that a norm is never underestimated."""
+    magnitude = np.int64(np.int32(np.ceil(abs(value))))
+    return magnitude * magnitude
+
+
+@kernel
+def round_row(scaled: Floats, gain: float, values: Fixed, rest: Floats) -> None:
+    for j in range(scaled.size):
+        values[j] = np.int32(np.rint(scaled[j] * gain))
+    for j in range(rest.size):
+        rest[j] = scaled[j] * gain - values[j]
+
+
+@kernel
 def _encode(
     rows: Array, factors: Floats, norm: float, values: Fixed, units: Floats, rest: Floats
 ) -> None:
@@ -59,21 +69,15 @@ def _encode(
     for t in range(rows.shape[0]):
         lifted = 0
         peak = scale_row(rows[t], factors, 1.0, scaled)
-        if peak < math.ldexp(1.0, -_LIFT_BITS):
-            lifted = _LIFT_BITS
+        if peak < math.ldexp(1.0, -LIFT_BITS):
+            lifted = LIFT_BITS
             peak = scale_row(rows[t], factors, math.ldexp(1.0, lifted), scaled)
-        exponent = math.frexp(peak)[1] - _NORM_BITS
+        exponent = math.frexp(peak)[1] - NORM_BITS
         prescale = math.ldexp(1.0, -exponent)
         squares = np.int64(0)
         for j in range(scaled.size):
-            magnitude = np.int64(np.int32(np.ceil(abs(scaled[j]) * prescale)))
-            squares += magnitude * magnitude
+            squares += magnitude_square(scaled[j] * prescale)
         root = math.sqrt(squares)
         units[t] = math.ldexp(root / norm, exponent - lifted)
         gain = prescale * (norm / root) if squares else 0.0
-        row = values[t]
-        for j in range(scaled.size):
-            row[j] = np.int32(np.rint(scaled[j] * gain))
-        if rest.size:
-            for j in range(scaled.size):
-                rest[t, j] = scaled[j] * gain - row[j]
+        round_row(scaled, gain, values[t], rest[t])

@@ -70,18 +70,42 @@ class MatrixPart(_message.Message):
     def __init__(self, outputs: _Optional[int] = ..., inputs: _Optional[int] = ..., value_bytes: _Optional[int] = ..., rows: _Optional[int] = ..., columns: _Optional[int] = ...) -> None: ...
 
 class Product(_message.Message):
-    __slots__ = ("matrix", "rows", "word_bytes", "reply_bytes", "priority")
+    __slots__ = ("matrix", "rows", "word_bytes", "reply_bytes", "priority", "convolution", "pad_key")
     MATRIX_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     WORD_BYTES_FIELD_NUMBER: _ClassVar[int]
     REPLY_BYTES_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    CONVOLUTION_FIELD_NUMBER: _ClassVar[int]
+    PAD_KEY_FIELD_NUMBER: _ClassVar[int]
     matrix: bytes
     rows: int
     word_bytes: int
     reply_bytes: int
     priority: Priority
-    def __init__(self, matrix: _Optional[bytes] = ..., rows: _Optional[int] = ..., word_bytes: _Optional[int] = ..., reply_bytes: _Optional[int] = ..., priority: _Optional[_Union[Priority, str]] = ...) -> None: ...
+    convolution: Convolution
+    pad_key: bytes
+    def __init__(self, matrix: _Optional[bytes] = ..., rows: _Optional[int] = ..., word_bytes: _Optional[int] = ..., reply_bytes: _Optional[int] = ..., priority: _Optional[_Union[Priority, str]] = ..., convolution: _Optional[_Union[Convolution, _Mapping]] = ..., pad_key: _Optional[bytes] = ...) -> None: ...
+
+class Convolution(_message.Message):
+    __slots__ = ("in_channels", "out_channels", "groups", "size", "kernel", "stride", "padding", "dilation")
+    IN_CHANNELS_FIELD_NUMBER: _ClassVar[int]
+    OUT_CHANNELS_FIELD_NUMBER: _ClassVar[int]
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    KERNEL_FIELD_NUMBER: _ClassVar[int]
+    STRIDE_FIELD_NUMBER: _ClassVar[int]
+    PADDING_FIELD_NUMBER: _ClassVar[int]
+    DILATION_FIELD_NUMBER: _ClassVar[int]
+    in_channels: int
+    out_channels: int
+    groups: int
+    size: _containers.RepeatedScalarFieldContainer[int]
+    kernel: _containers.RepeatedScalarFieldContainer[int]
+    stride: _containers.RepeatedScalarFieldContainer[int]
+    padding: _containers.RepeatedScalarFieldContainer[int]
+    dilation: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, in_channels: _Optional[int] = ..., out_channels: _Optional[int] = ..., groups: _Optional[int] = ..., size: _Optional[_Iterable[int]] = ..., kernel: _Optional[_Iterable[int]] = ..., stride: _Optional[_Iterable[int]] = ..., padding: _Optional[_Iterable[int]] = ..., dilation: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Reply(_message.Message):
     __slots__ = ("values", "missing", "draining")

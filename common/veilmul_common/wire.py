@@ -5,6 +5,8 @@ from typing import TypeVar
 import numpy as np
 from google.protobuf.message import DecodeError, Message
 
+from veilmul_common import veilmul_pb2 as pb
+from veilmul_common.geometry import Geometry
 from veilmul_common.jit import Bytes
 
 SERVICE = "veilmul.v1.Veilmul"
@@ -47,3 +49,19 @@ def unframe(data: bytes, kind: type[_Message]) -> tuple[Bytes, _Message]:
         if not start or start + length > len(data):
             raise DecodeError("the values field is cut short")
     return np.frombuffer(data, np.uint8, length, start), kind.FromString(data[start + length :])
+
+
+def geometry_message(geometry: Geometry) -> pb.Convolution:
+    return pb.Convolution(**vars(geometry))
+
+
+def read_geometry(message: pb.Convolution) -> Geometry:
+    """A geometry that makes sense, or DecodeError."""
+    pairs = [message.size, message.kernel, message.stride, message.padding, message.dilation]
+    channels = message.in_channels, message.out_channels
+    if all(len(pair) == 2 and (pair is pairs[3] or min(pair) > 0) for pair in pairs):
+        geometry = Geometry(*channels, message.groups, *((pair[0], pair[1]) for pair in pairs))
+        in_groups = message.groups and all(n and n % message.groups == 0 for n in channels)
+        if in_groups and min(geometry.out_size) > 0:
+            return geometry
+    raise DecodeError("not a convolution")

@@ -1,9 +1,15 @@
 """From a product request to a task for the scheduler."""
 
+import math
 from collections.abc import Callable
 
+import numpy as np
+
 from veilmul_common import veilmul_pb2 as pb
+from veilmul_common import wire
+from veilmul_common.geometry import Geometry
 from veilmul_common.jit import Bytes
+from veilmul_common.keystream import KEY_BYTES, Keystream
 from veilmul_common.params import MAX_PAYLOAD_BYTES
 from veilmul_server.engine import Engine
 from veilmul_server.errors import Refusal
@@ -27,18 +33,44 @@ class Products:
         values: Bytes,
         wanted: Callable[[], bool],
     ) -> Task:
-        outputs, inputs, _ = entry.matrix.shape
+        geometry = _geometry(product, entry) if product.HasField("convolution") else None
+        outputs, inputs = (
+            (geometry.outputs, geometry.inputs) if geometry else entry.matrix.shape[:2]
+        )
         rows, word_bytes, reply_bytes = product.rows, product.word_bytes, product.reply_bytes
         if word_bytes not in (5, 8) or not word_bytes - 2 <= reply_bytes <= word_bytes:
             raise Refusal("words have 5 or 8 bytes, and a reply leaves off at most 2 of them")
-        if not 0 < rows * outputs * reply_bytes <= MAX_PAYLOAD_BYTES:
-            raise Refusal(f"a reply must have 1 to {MAX_PAYLOAD_BYTES:,} bytes")
+        if not 0 < rows * max(outputs * reply_bytes, inputs * word_bytes) <= MAX_PAYLOAD_BYTES:
+            raise Refusal(f"a request and its reply must have 1 to {MAX_PAYLOAD_BYTES:,} bytes")
+        if product.pad_key:
+            values = _dealt_words(product.pad_key, rows, inputs, word_bytes)
         if values.size != rows * inputs * word_bytes:
             raise Refusal(f"{values.size:,} bytes are not {rows:,} rows of {inputs:,} words")
 
         def compute(joined: Bytes) -> Bytes:
-            return self._engine.multiply(self._store.operand(entry), joined, reply_bytes)
+            operand = self._store.operand(entry)
+            if geometry:
+                return self._engine.convolve(operand, joined, geometry, reply_bytes)
+            return self._engine.multiply(operand, joined, reply_bytes)
 
         urgency = max(_URGENCY.get(product.priority, 1), URGENCIES.index(tenant.priority))
-        kind = entry, word_bytes, reply_bytes
+        # A sample is a great many rows already, so convolutions are not merged.
+        kind = object() if geometry else (entry, word_bytes, reply_bytes)
         return Task(tenant.name, urgency, kind, values.reshape(rows, inputs, -1), compute, wanted)
+
+
+def _geometry(product: pb.Product, entry: Entry) -> Geometry:
+    geometry = wire.read_geometry(product.convolution)
+    if (geometry.out_channels, geometry.patch) != entry.matrix.shape[:2]:
+        raise Refusal("the convolution does not fit the stored kernel")
+    padded = product.rows * geometry.in_channels * math.prod(geometry.padded_size)
+    if padded > MAX_PAYLOAD_BYTES:
+        raise Refusal(f"the padded samples have more than {MAX_PAYLOAD_BYTES:,} values")
+    return geometry
+
+
+def _dealt_words(key: bytes, rows: int, inputs: int, word_bytes: int) -> Bytes:
+    if len(key) != KEY_BYTES:
+        raise Refusal(f"a pad key has {KEY_BYTES} bytes")
+    words = Keystream(key).words(rows, inputs)
+    return np.ascontiguousarray(words[:, :, None].view(np.uint8)[:, :, :word_bytes])

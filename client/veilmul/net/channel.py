@@ -8,6 +8,7 @@ from typing import Any
 
 import grpc
 
+from veilmul.options import require_flag
 from veilmul_common.errors import InputError, UnavailableError, VeilmulError
 from veilmul_common.network import DO_NOT_RETRY, GRPC_OPTIONS, Address
 
@@ -45,6 +46,7 @@ class Endpoint:
     insecure: bool = False
 
     def open(self) -> grpc.Channel:
+        require_flag("insecure", self.insecure)
         address = Address.parse(self.address)
         options = [*GRPC_OPTIONS, *_CLIENT_OPTIONS]
         if address.is_loopback:

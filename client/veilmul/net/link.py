@@ -31,7 +31,7 @@ class Stream:
     """One bidirectional stream, used by one thread at a time. Reusing it halves a call's delay."""
 
     def __init__(self, link: "Link") -> None:
-        self._link = link
+        self.link = link
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._replies = link.compute(iter(self._outbox.get, None), metadata=link.metadata)
         self.unanswered = 0
@@ -45,15 +45,15 @@ class Stream:
         self._outbox.put(message)
 
     def receive(self, tally: Tally) -> Bytes:
-        self.deadline = deadline = time.monotonic() + self._link.timeout
+        self.deadline = deadline = time.monotonic() + self.link.timeout
         try:
             message = next(self._replies)
         except StopIteration:
             raise IntegrityError("the server ended the stream with replies outstanding") from None
         except grpc.RpcError as error:
             if time.monotonic() >= deadline:
-                raise self._link.timed_out() from None
-            raise self._link.endpoint.translate(error) from None
+                raise self.link.timed_out() from None
+            raise self.link.endpoint.translate(error) from None
         finally:
             self.deadline = math.inf
         self.unanswered -= 1

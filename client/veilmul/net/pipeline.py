@@ -10,15 +10,18 @@ from typing import NamedTuple
 
 from veilmul.net.channel import Interrupted
 from veilmul.net.link import Link, MatrixMissing, Stream
-from veilmul.net.stored import StoredMatrix
+from veilmul.net.stored import Stored
 from veilmul.parallel import CORES
 from veilmul.stats import Meter, Tally
 from veilmul_common.errors import IntegrityError, UnavailableError, VeilmulError
 from veilmul_common.jit import Bytes
+from veilmul_common.wire import CHUNK_BYTES
 
 # Two even on one core: the server computes for one stream while it moves the other's bytes.
 _STREAMS = min(max(CORES, 2), 8)
 _BYTES_IN_FLIGHT = 12 << 20  # for each stream
+_LARGEST_CHUNK_BYTES = 4 * CHUNK_BYTES
+_CHUNKS_TO_OVERLAP = 8
 _MOST_RESTORES = 8  # without a chunk finishing
 
 
@@ -26,7 +29,7 @@ class Step(NamedTuple):
     """One chunk's requests, the matrix that each names, and what to do with the replies."""
 
     messages: list[bytes]
-    matrices: list[StoredMatrix]
+    matrices: list[Stored]
     finish: Callable[[list[Bytes], Tally], None]
 
 
@@ -39,12 +42,21 @@ class Job(NamedTuple):
     is_setup: bool = False
 
 
+def chunk_rows(rows: int, row_bytes: int) -> int:
+    """Rows to a message: a power of two, so that chunks seldom straddle blocks of pads.
+
+    Large chunks cost both ends less by the byte, but a job needs several for its stages to overlap.
+    """
+    size = min(max(rows * row_bytes // _CHUNKS_TO_OVERLAP, CHUNK_BYTES), _LARGEST_CHUNK_BYTES)
+    return 1 << (max(1, size // row_bytes).bit_length() - 1)
+
+
 def run(link: Link, job: Job, meter: Meter) -> None:
     _Run(link, job, meter).finish()
 
 
-def upload(link: Link, matrix: StoredMatrix, meter: Meter) -> None:
-    patience, tally, uploads = _Patience(link), Tally(), matrix.uploads
+def upload(link: Link, matrix: Stored, meter: Meter) -> None:
+    patience, tally, uploads = _Patience(link), Tally(), matrix.uploads[link]
     try:
         while True:
             try:
@@ -135,13 +147,13 @@ class _Run:
     def _pump(self, stream: Stream, mine: deque[int], patience: _Patience, tally: Tally) -> None:
         """Keep a window of chunks in flight. `mine` holds those claimed and not yet finished."""
         flying: deque[Step] = deque()
-        uploads: dict[StoredMatrix, int] = {}
+        uploads: dict[Stored, int] = {}
         restores = 0
         while not self._errors:
             if len(flying) < self._window and (len(flying) < len(mine) or self._claim(mine)):
                 step = self._job.begin(mine[len(flying)], tally)
                 for matrix, message in zip(step.matrices, step.messages, strict=True):
-                    uploads.setdefault(matrix, matrix.uploads)
+                    uploads.setdefault(matrix, matrix.uploads[self._link])
                     stream.send(message, tally)
                 step.messages.clear()  # frees each as soon as gRPC has it
                 flying.append(step)

@@ -3,20 +3,33 @@
 import hashlib
 import tempfile
 import threading
+from collections import Counter
 from collections.abc import Iterable
 
-from veilmul.net.link import MatrixMissing, Stream
+from veilmul.net.link import Link, MatrixMissing, Stream
 from veilmul.stats import Tally
 from veilmul_common import veilmul_pb2 as pb
 from veilmul_common import wire, words
-from veilmul_common.errors import IntegrityError, VeilmulError
+from veilmul_common.errors import IntegrityError, UnavailableError, VeilmulError
 from veilmul_common.jit import Words
 
 _PARTS_IN_FLIGHT = 8
 _IN_MEMORY_BYTES = 1 << 20
 
 
-class StoredMatrix:
+class Stored:
+    """A matrix that a server has of its own accord, as part of a hosted model."""
+
+    def __init__(self, digest: bytes) -> None:
+        self.id = digest
+        self.uploads: Counter[Link] = Counter()
+
+    def upload(self, stream: Stream, tally: Tally, *, seen_uploads: int) -> None:
+        """Send the matrix, unless another thread has since the count was `seen_uploads`."""
+        raise UnavailableError(f"{stream.link.endpoint.address} does not host this model")
+
+
+class StoredMatrix(Stored):
     """Keeps the very bytes that were uploaded, in a nameless temporary file.
 
     They are what the server sees, so they hold no secret. A hidden matrix must be restored from
@@ -27,7 +40,6 @@ class StoredMatrix:
         self._spool = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
         self._lengths: list[int] = []
         self._lock = threading.Lock()
-        self.uploads = 0
         digest = hashlib.sha256()
         try:
             for part in parts:
@@ -45,12 +57,11 @@ class StoredMatrix:
                 f"cannot keep a copy of the upload in {tempfile.gettempdir()}: {error.strerror}. "
                 "Free some space there, or point TMPDIR elsewhere."
             ) from None
-        self.id = digest.digest()
+        super().__init__(digest.digest())
 
     def upload(self, stream: Stream, tally: Tally, *, seen_uploads: int) -> None:
-        """Send the matrix, unless another thread has since `uploads` was `seen_uploads`."""
         with self._lock:
-            if self.uploads != seen_uploads:
+            if self.uploads[stream.link] != seen_uploads:
                 return
             if self._spool.closed:
                 raise VeilmulError("the matrix was closed during the call")
@@ -66,7 +77,7 @@ class StoredMatrix:
                 raise IntegrityError(
                     "the server answered an upload as if it were a product"
                 ) from None
-            self.uploads += 1
+            self.uploads[stream.link] += 1
 
     def close(self) -> None:
         with self._lock:

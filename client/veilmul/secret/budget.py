@@ -6,6 +6,8 @@ from typing import Protocol
 
 
 class Reclaimable(Protocol):
+    row_bytes: int
+
     def reclaim(self, *, prepared_too: bool) -> None:
         """Drop pads that were made ahead. That is always safe: they are just made again."""
 
@@ -32,6 +34,12 @@ class Budget:
     def share(self) -> int:
         """The most for one block made on demand: each pool may use one while it makes the next."""
         return self.beside_hints // (2 * max(1, len(self.pools)))
+
+    @property
+    def bytes_a_row(self) -> int:
+        """What one row of pads for every matrix takes."""
+        with self.lock:
+            return sum(pool.row_bytes for pool in self.pools)
 
     def charge(self, owner: object, nbytes: int, *, fixed: bool) -> None:
         amounts = (nbytes, 0) if fixed else (0, nbytes)

@@ -14,7 +14,7 @@ from veilmul_common.params import NOISE_DEVIATION, Params
 
 _SLAB_VALUES = 1 << 18
 _ROUNDING_DEVIATION = math.sqrt(1 / 12)
-_NONE = np.empty(0)
+NO_UNITS = np.empty(0)
 
 
 class EncodedRows(NamedTuple):
@@ -48,20 +48,27 @@ class Codec:
         """How many rows each integer matrix multiplies for one of the caller's."""
         return (2, 1) if self.high else (1,)
 
+    def fixed(self, rows: Array, factors: Floats, *, keep_rest: bool) -> fixedpoint.Encoded:
+        return fixedpoint.encode(rows, factors, self.params.input_norm, keep_rest=keep_rest)
+
     def encode(self, rows: Array) -> EncodedRows:
-        norm = self.params.input_norm
-        first = fixedpoint.encode(rows, self.factors, norm, keep_rest=self.high)
+        first = self.fixed(rows, self.factors, keep_rest=self.high)
         if not self.high:
-            return EncodedRows((first.values,), first.units, _NONE)
-        rest = fixedpoint.encode_rest(first.rest, norm)
+            return EncodedRows((first.values,), first.units, NO_UNITS)
+        rest = self.fixed(first.rest, np.ones(len(self.factors)), keep_rest=False)
         both = np.concatenate((first.values, rest.values))
         return EncodedRows((both, first.values), first.units, rest.units)
 
+    def split(self, products: list[Integers], rows: EncodedRows) -> tuple[Integers, ...]:
+        """W₁·x₁, W₁·x₂ and W₂·x₁. In standard precision only the first means anything."""
+        return products[0], products[0][-len(rows.units) :], products[-1]
+
     def decode(self, products: list[Integers], rows: EncodedRows, out: Array) -> None:
         """Fill `out`, which leaves off any filler rows, from checked products."""
-        _decode(
-            products[0], products[-1], rows.units, rows.rest_units,
-            self.units, self.rest_units, self._grid, out,
+        main, of_row_rest, of_matrix_rest = self.split(products, rows)
+        decode_block(
+            main, of_row_rest, of_matrix_rest,
+            rows.units, rows.rest_units, self.units, self.rest_units, self._grid, out,
         )  # fmt: skip
 
 
@@ -87,7 +94,7 @@ def encode_matrix(
             noise = add_noise(first.values)
             integers[0][slab], units[slab] = first.values, first.units
             if high:
-                rest = fixedpoint.encode_rest(first.rest - noise, params.matrix_norm)
+                rest = fixedpoint.encode(first.rest - noise, np.ones(inputs), params.matrix_norm)
                 add_noise(rest.values)
                 integers[1][slab], rest_units[slab] = rest.values, rest.units
 
@@ -111,9 +118,10 @@ def _typical_error(params: Params, inputs: int, *, hidden: bool, high: bool) -> 
 
 
 @kernel
-def _decode(
-    first: Integers,
-    second: Integers,
+def decode_block(
+    mains: Integers,
+    of_row_rests: Integers,
+    of_column_rests: Integers,
     row_units: Floats,
     row_rest_units: Floats,
     units: Floats,
@@ -123,7 +131,7 @@ def _decode(
 ) -> None:
     sums = np.empty(units.size)
     for t in range(out.shape[0]):
-        main, target, row_unit = first[t], out[t], row_units[t]
+        main, target, row_unit = mains[t], out[t], row_units[t]
         if not rest_units.size and not grid:
             for i in range(units.size):
                 target[i] = main[i] * units[i] * row_unit
@@ -131,9 +139,9 @@ def _decode(
         for i in range(units.size):
             sums[i] = main[i]
         if rest_units.size:
-            of_row_rest, of_matrix_rest = first[row_units.size + t], second[t]
+            of_row_rest, of_column_rest = of_row_rests[t], of_column_rests[t]
             for i in range(units.size):
-                sums[i] += of_row_rest[i] * row_rest_units[t] + of_matrix_rest[i] * rest_units[i]
+                sums[i] += of_row_rest[i] * row_rest_units[t] + of_column_rest[i] * rest_units[i]
         if grid:
             per_grid = 1 / grid
             for i in range(units.size):

@@ -11,11 +11,11 @@ import numpy as np
 
 from veilmul.secret import entropy
 from veilmul.secret.budget import Budget
-from veilmul.secret.pads import Pads
+from veilmul.secret.pads import Pads, PadSource
 from veilmul.secret.ring import APPROXIMATE, EXACT, Polynomials, padded, secret_spectrum
 from veilmul_common.jit import Words
 from veilmul_common.keystream import Keystream
-from veilmul_common.params import RING_DEGREE
+from veilmul_common.params import MAX_FEATURES, RING_DEGREE
 
 _ROWS_AT_ONCE = 64
 
@@ -39,9 +39,10 @@ class PublicPolynomials:
             stream.fill(target)
         return words
 
-    def missing_bytes(self, inputs: int) -> int:
-        have = sum(run.columns for run in self._living(inputs))
-        return Polynomials.nbytes(max(0, inputs - have), EXACT)
+    @property
+    def inputs(self) -> int:
+        """How many have their spectra in memory."""
+        return sum(run.columns for run in self._living(MAX_FEATURES))
 
     def spectra(self, inputs: int) -> list[Polynomials]:
         with self._lock:
@@ -68,13 +69,15 @@ class PublicPolynomials:
         return runs
 
 
-class LatticePads:
+class LatticePads(PadSource):
     """Usable once `hint` has been filled with checked rows of W·a, and transformed."""
 
     smallest_block = 16
-    largest_block = RING_DEGREE
+    fixed_sizes = True
 
     def __init__(self, public: PublicPolynomials, outputs: int, inputs: int, budget: Budget):
+        super().__init__(outputs, inputs)
+        self.largest_block = RING_DEGREE
         self._public = public.spectra(inputs)
         self.hint = Polynomials(outputs, APPROXIMATE)
         budget.charge(self.hint, self.hint_bytes(outputs), fixed=True)

@@ -1,19 +1,25 @@
 """One-time pads. A pool hands each row out once, across threads, retries and forks."""
 
+import contextlib
 import os
 import threading
 import weakref
 from collections import deque
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from concurrent.futures import CancelledError, Future
+from typing import NamedTuple
 
 import numpy as np
 
 from veilmul.secret.budget import Budget
 from veilmul.secret.lanes import LANES, aligned_empty
 from veilmul.secret.ring import padded
-from veilmul_common.errors import InputError, VeilmulError
+from veilmul_common.errors import InputError, UnavailableError, VeilmulError
 from veilmul_common.jit import Words
 from veilmul_common.sizes import size_text
+
+_BLOCK_VALUES = 1 << 21
+_FETCHED_AHEAD_BYTES = 96 << 20  # for all pools together, which keeps a dealer's client thin
 
 
 class Pads(NamedTuple):
@@ -29,92 +35,95 @@ class Pads(NamedTuple):
 
 NO_PADS = Pads(np.empty((0, 0), np.uint64), np.empty((0, 0), np.uint64))
 
+Background = Callable[[Callable[[], Pads]], Future[Pads]]
 
-class PadSource(Protocol):
-    smallest_block: int
-    largest_block: int
+
+class PadSource:
+    smallest_block = 1
+    fixed_sizes = False  # blocks have a power of two of rows, so their memory is worth reusing
+
+    def __init__(self, outputs: int, inputs: int) -> None:
+        self.outputs, self.inputs = outputs, inputs
+        self.largest_block = min(max(_BLOCK_VALUES // max(outputs, inputs), 1), 256)
 
     def fill(self, pads: Pads) -> None:
-        """Overwrite a block, whose row count is a power of two, with fresh pads."""
+        """Overwrite a block with fresh pads."""
+        raise NotImplementedError
 
-
-def pad_row_bytes(outputs: int, inputs: int) -> int:
-    return 8 * (_stride(inputs) + _stride(outputs))
-
-
-def _stride(columns: int) -> int:
-    """An odd number of cache lines. Columns are written twice as fast as at a power of two."""
-    return padded(columns) | LANES
+    @classmethod
+    def least_bytes(cls, outputs: int, inputs: int) -> int:
+        """Two smallest blocks are set aside, so that a call never has to wait for memory."""
+        return 2 * cls.smallest_block * 8 * (_stride(inputs) + _stride(outputs))
 
 
 class PadPool:
-    def __init__(self, source: PadSource, outputs: int, inputs: int, budget: Budget) -> None:
+    """With `background`, the next block is fetched while this one is in use."""
+
+    def __init__(self, source: PadSource, budget: Budget, background: Background | None = None):
         self._source = source
-        self._widths = _stride(inputs), _stride(outputs)
-        self.row_bytes = pad_row_bytes(outputs, inputs)
+        self._widths = _stride(source.inputs), _stride(source.outputs)
+        self.row_bytes = 8 * sum(self._widths)
         self._budget = budget
+        self._background = background
         self._process = os.getpid()
         self._lock = threading.Lock()
         self._ready: deque[Pads] = deque()
+        self._coming: Future[Pads] | None = None
         self._spare: deque[Words] = deque(maxlen=1)  # fresh memory costs a third of a pad
         self._ahead = source.smallest_block
         self._prepared = 0
         with budget.lock:
-            # Two smallest blocks are set aside, so that a call never has to wait for memory.
-            budget.charge(self, self.least_bytes(source, outputs, inputs), fixed=True)
+            budget.charge(self, source.least_bytes(source.outputs, source.inputs), fixed=True)
             budget.pools.add(self)
-
-    @staticmethod
-    def least_bytes(source: PadSource | type[PadSource], outputs: int, inputs: int) -> int:
-        return 2 * source.smallest_block * pad_row_bytes(outputs, inputs)
-
-    @property
-    def ready_rows(self) -> int:
-        return sum(block.rows for block in list(self._ready))
 
     def take(self, rows: int, upcoming: int) -> Pads:
         """Remove `rows` pads for good. The call needs `upcoming` in all, these among them."""
         self._refuse_if_forked()
-        pieces = []
+        pieces, wanted = [], rows
         with self._lock:
-            self._prepared = max(0, self._prepared - rows)
-            while rows:
-                block = self._ready.popleft() if self._ready else self._make_on_demand(upcoming)
-                if block.rows > rows:
-                    self._ready.appendleft(Pads(block.inputs[rows:], block.outputs[rows:]))
-                    block = Pads(block.inputs[:rows], block.outputs[:rows])
+            was_prepared, self._prepared = self._prepared > 0, max(0, self._prepared - rows)
+            while wanted:
+                if not self._ready and not self._collect():
+                    self._ready.append(self._make_on_demand(upcoming))
+                block = self._ready.popleft()
+                if block.rows > wanted:
+                    self._ready.appendleft(Pads(block.inputs[wanted:], block.outputs[wanted:]))
+                    block = Pads(block.inputs[:wanted], block.outputs[:wanted])
                 pieces.append(block)
-                rows -= block.rows
+                wanted -= block.rows
                 upcoming -= block.rows
-        return (
-            pieces[0] if len(pieces) == 1 else Pads(*map(np.concatenate, zip(*pieces, strict=True)))
-        )
+            if self._background and not self._coming and not was_prepared:
+                self._fetch_ahead(self._background, upcoming, rows)
+        if len(pieces) == 1:
+            return pieces[0]
+        return Pads(*map(np.concatenate, zip(*pieces, strict=True)))
 
     def prepare(self, rows: int) -> None:
         """Have at least `rows` pads ready."""
         self._refuse_if_forked()
         with self._lock:
-            missing = max(0, rows - self.ready_rows)
-            whole, rest = divmod(missing, self._source.largest_block)
+            self._collect()
+            missing, largest = max(0, rows - self._ready_rows()), self._source.largest_block
+            whole, rest = divmod(missing, largest)
             last = [self._block_rows(rest)] if rest else []
-            needed = (whole * self._source.largest_block + sum(last)) * self.row_bytes
+            needed = (whole * largest + sum(last)) * self.row_bytes
             with self._budget.lock:
-                reusable = sum(spare.nbytes for spare in list(self._spare))
+                reusable = self._spare_bytes()
                 if not self._budget.make_room(needed - reusable, prepared_too=False):
                     raise InputError(
                         f"pads for {missing:,} more rows take {size_text(needed)}, and memory= "
                         f"leaves {size_text(max(0, self._budget.free + reusable))}"
                     )
-                blocks = [self._allocate(n) for n in [self._source.largest_block] * whole + last]
+                blocks = [self._allocate(count) for count in [largest] * whole + last]
             for block in blocks:
-                self._source.fill(block)
-                self._ready.append(block)
+                self._ready.append(self._filled(block))
             self._prepared = max(self._prepared, rows)
 
     def reclaim(self, *, prepared_too: bool) -> None:
         if self._lock.acquire(blocking=False):  # a pool at work keeps what it has
             if prepared_too or not self._prepared:
                 self._ready.clear()
+                self._coming, self._prepared = None, 0
             self._spare.clear()
             self._lock.release()
 
@@ -122,22 +131,52 @@ class PadPool:
         if os.getpid() != self._process:
             raise VeilmulError("pads cannot cross a fork: connect again in the new process")
 
+    def _ready_rows(self) -> int:
+        return sum(block.rows for block in self._ready)
+
+    def _spare_bytes(self) -> int:
+        return sum(spare.nbytes for spare in list(self._spare))
+
     def _block_rows(self, wanted: int) -> int:
-        rows = 1 << (wanted - 1).bit_length()
+        rows = 1 << (wanted - 1).bit_length() if self._source.fixed_sizes else wanted
         return min(max(rows, self._source.smallest_block), self._source.largest_block)
 
     def _make_on_demand(self, upcoming: int) -> Pads:
-        rows = self._block_rows(max(upcoming, self._ahead))
-        if upcoming <= self._ahead:  # small calls that keep coming earn larger, cheaper blocks
+        rows = max(upcoming, self._ahead)
+        # Small calls that keep coming earn larger, cheaper blocks.
+        if upcoming <= self._ahead and not self._background:
             self._ahead = self._block_rows(4 * self._ahead)
-        with self._budget.lock:
-            reusable = sum(spare.nbytes for spare in list(self._spare))
-            room = min(self._budget.share, self._budget.free + reusable)
-            while rows > self._source.smallest_block and rows * self.row_bytes > room:
-                rows //= 2
-            block = self._allocate(rows, set_aside=rows == self._source.smallest_block)
+        return self._filled(self._allocate_what_fits(rows))
+
+    def _fetch_ahead(self, background: Background, upcoming: int, taken: int) -> None:
+        """For the rest of this call, or else for the next few like it."""
+        ready = self._ready_rows()
+        if ready < max(upcoming, 4 * taken):
+            stock = _FETCHED_AHEAD_BYTES // self._budget.bytes_a_row
+            rows = upcoming - ready if upcoming > ready else min(32 * taken, stock - ready)
+            if upcoming > ready or rows >= max(1, min(taken, stock // 2), ready):
+                self._coming = background(lambda: self._filled(self._allocate_what_fits(rows)))
+
+    def _collect(self) -> bool:
+        """Add the block that is on its way, unless its making has not begun."""
+        coming, self._coming = self._coming, None
+        if coming and not coming.cancel():
+            with contextlib.suppress(CancelledError, UnavailableError):  # the call tries again
+                self._ready.append(coming.result())
+                return True
+        return False
+
+    def _filled(self, block: Pads) -> Pads:
         self._source.fill(block)
         return block
+
+    def _allocate_what_fits(self, wanted: int) -> Pads:
+        rows, smallest = self._block_rows(wanted), self._source.smallest_block
+        with self._budget.lock:
+            room = min(self._budget.share, self._budget.free + self._spare_bytes())
+            while rows > smallest and rows * self.row_bytes > room:
+                rows //= 2
+            return self._allocate(rows, set_aside=rows == smallest)
 
     def _allocate(self, rows: int, *, set_aside: bool = False) -> Pads:
         memory = self._spare.pop() if self._spare else None
@@ -147,7 +186,12 @@ class PadPool:
             self._budget.charge(memory, 0 if set_aside else memory.nbytes, fixed=False)
         # Every slice of the block keeps `lease` alive, so memory is reused only after the last.
         lease = np.frombuffer(memory.data, np.uint64)
-        if not set_aside:
+        if self._source.fixed_sizes and not set_aside:
             weakref.finalize(lease, self._spare.append, memory)
         split = rows * self._widths[0]
         return Pads(lease[:split].reshape(rows, -1), lease[split:].reshape(rows, -1))
+
+
+def _stride(columns: int) -> int:
+    """An odd number of cache lines. Columns are written twice as fast as at a power of two."""
+    return padded(columns) | LANES

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from veilmul.secret.freivalds import Check
+from veilmul.secret.freivalds import Check, Checker
 from veilmul.secret.hiding import HidingKey
 from veilmul.secret.masking import Integers, Mask
 from veilmul.secret.pads import NO_PADS, PadPool
@@ -29,7 +29,7 @@ class Product:
         params: Params,
         alpha: int,
         outputs: int,
-        check: Check,
+        check: Checker,
         hiding: HidingKey | None,
         pads: PadPool | None,
     ) -> None:
@@ -90,6 +90,10 @@ def read_reply(reply: Bytes, rows: int, outputs: int, width: int, *, hidden: boo
 def stored_outputs(outputs: int, *, hidden: bool) -> int:
     """How many rows the server's matrix has."""
     return outputs + RING_DEGREE if hidden else outputs
+
+
+def rows_to_send(level: int, rows: int) -> int:
+    return bucket(rows) if level == 3 and rows else rows
 
 
 def bucket(rows: int) -> int:

@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from veilmul_common.geometry import Geometry
 from veilmul_common.jit import Bytes
 
 
@@ -29,3 +30,8 @@ class Engine(Protocol):
 
     def multiply(self, operand: Operand, values: Bytes, reply_bytes: int) -> Bytes:
         """The top `reply_bytes` of each word of `values @ matrix.T`, in words as wide as theirs."""
+
+    def convolve(
+        self, operand: Operand, values: Bytes, geometry: Geometry, reply_bytes: int
+    ) -> Bytes:
+        """As `multiply`, where a row is one sample and the matrix is a kernel."""

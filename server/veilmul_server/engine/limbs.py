@@ -10,8 +10,10 @@ import psutil
 import torch
 from torch import Tensor
 
+from veilmul_common.geometry import Geometry
 from veilmul_common.jit import Bytes, Words
 from veilmul_server.engine import Operand
+from veilmul_server.engine.patches import Patches
 
 _ALIGN = 16  # CUDA's int8 product needs widths divisible by 8, and is faster with 16
 _CUDA_LEAST_ROWS = 32  # it also needs more than 16 rows
@@ -58,6 +60,12 @@ class Limbs:
     @property
     def nbytes(self) -> int:
         return sum(slab.nbytes for slab in self.slabs) + getattr(self.whole, "nbytes", 0)
+
+    def around(self, start: int, stop: int) -> tuple["Limbs", slice]:
+        """An aligned run of rows that holds those from `start` to `stop`, and where they are."""
+        rows = slice(start - start % _ALIGN, _aligned(stop))
+        part = Limbs([slab[:, rows] for slab in self.slabs], self.row_sums[rows], None)
+        return part, slice(start - rows.start, stop - rows.start)
 
 
 class LimbEngine:
@@ -112,11 +120,31 @@ class LimbEngine:
         words = self.words(matrix, torch.from_numpy(values).to(self._device))
         return words.unsqueeze(-1).view(torch.uint8)[:, :, top].contiguous().cpu().numpy()
 
+    def convolve(
+        self, operand: Operand, values: Bytes, geometry: Geometry, reply_bytes: int, first: int = 0
+    ) -> Bytes:
+        """The operand may hold only some of the kernel's rows, from row `first` on."""
+        matrix, (samples, _, width) = cast(Limbs, operand), values.shape
+        outputs, in_group = len(matrix.row_sums), geometry.out_channels // geometry.groups
+        patches = Patches(torch.from_numpy(values).to(self._device), geometry)
+        words = torch.empty(patches.count, outputs, dtype=torch.int64, device=self._device)
+        for group in range(first // in_group, (first + outputs - 1) // in_group + 1):
+            start = max(group * in_group - first, 0)
+            stop = min((group + 1) * in_group - first, outputs)
+            part, wanted = matrix.around(start, stop)
+            for block in patches.blocks:
+                words[block, start:stop] = self.words(part, patches.read(group, block))[:, wanted]
+        by_channel = words.view(samples, -1, outputs).transpose(1, 2).flatten()
+        raw = by_channel.view(torch.uint8).view(samples, -1, 8)
+        return raw[:, :, width - reply_bytes : width].contiguous().cpu().numpy()
+
     def words(self, matrix: Limbs, values: Tensor) -> Tensor:
         """`values @ matrix.T` in int64, right in as many low bytes as the values have."""
         rows, inputs, width = values.shape
         if self._bits > 8:  # a copy, which also aligns them
-            values = torch.cat((values, values.new_zeros(rows, inputs, width % 2)), dim=2)
+            even = values.new_zeros(rows, inputs, width + width % 2)
+            even[:, :, :width] = values
+            values = even
         digits = values.view(self._product.dtype).permute(2, 0, 1)
         count, outputs = len(digits), len(matrix.row_sums)
         # Flipping a digit's top bit takes half its range off it, with no carry. This puts it back.

@@ -6,7 +6,7 @@ import concrete_ml_extensions as concrete
 import numpy as np
 import tenseal
 
-from veilmul.bench.harness import Bench, Table, mean, time_calls
+from veilmul.bench.harness import Bench, Row, Table, mean, time_calls
 from veilmul.bench.products import gaussian
 from veilmul_common.jit import Array
 
@@ -16,7 +16,7 @@ _CONCRETE_BITS = 8  # of each operand, which fills the 27 bits that its default 
 def run(bench: Bench) -> Iterator[Table]:
     width = 64 if bench.quick else 1024
     w, x = gaussian(width, width), gaussian(width)
-    rows = []
+    rows: list[Row] = []
     with bench.connect(level=2) as client:
         multipliers: dict[str, Callable[[Array], Array]] = {
             "Veilmul, level 2": client.upload(w),

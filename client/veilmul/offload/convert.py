@@ -1,0 +1,137 @@
+"""Making the offloaded copy of a module."""
+
+import functools
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from torch import Tensor, nn
+
+from veilmul import arrays
+from veilmul.offload import dropping
+from veilmul.offload.copies import copy_with
+from veilmul.offload.fastest import Race
+from veilmul.offload.layers import ConvolutionLayer, DenseLayer
+from veilmul.offload.merging import Chain, Link
+from veilmul.offload.options import Options
+from veilmul.offload.placement import Unit, place
+from veilmul.offload.sources import Source
+from veilmul.offload.weight import RemoteWeight, View
+from veilmul.progress import progress
+from veilmul.scheme import PadChoice, Scheme
+from veilmul.session import Session
+from veilmul.upload import upload_kernel, upload_matrix
+from veilmul_common.errors import InputError
+from veilmul_common.jit import Array
+from veilmul_common.models.sites import Site
+
+_Module = TypeVar("_Module", bound=nn.Module)
+
+
+def require_module(module: object) -> None:
+    if not isinstance(module, nn.Module):
+        raise InputError(f"expected a torch.nn.Module, got {type(module).__name__}")
+    if any(isinstance(weight, RemoteWeight) for weight in module.parameters()):
+        raise InputError("this module is offloaded already; pass the original")
+
+
+def offload(session: Session, module: _Module, example: object, options: Options) -> _Module:
+    session.refuse_if_closed()
+    require_module(module)
+    module, change = dropping.without(module, options.drop, example)
+    if change is not None:
+        warnings.warn(dropping.describe_change(change), stacklevel=3)
+    placement = place(session, module, example, options)
+    going = [(unit, unit.scheme) for unit in placement.units if unit.scheme]
+    views: dict[Site, View] = {}
+    sources: dict[str, Source] = {}
+    with progress("Offloading", sum(unit.outputs * unit.inputs for unit, _ in going)) as advance:
+        for unit, scheme in going:
+            own = [Source(site) for site in unit.sites]
+            views |= _Uploader(session, unit.name, scheme, options).views(unit, own)
+            sources |= {name: s for s in own if s.site in views for name in s.site.names}
+            advance(unit.outputs * unit.inputs)
+    if not views:
+        warnings.warn(_why_nothing_goes(placement.units), stacklevel=3)
+    twin = copy_with(module, views)
+    if views:
+        twin.register_state_dict_post_hook(_whole_checkpoints(sources))  # type: ignore[no-untyped-call]
+        if placement.for_inference:  # so that training it fails, rather than tunes only a part
+            twin.requires_grad_(False)
+    return twin
+
+
+class _Uploader:
+    def __init__(self, session: Session, name: str, scheme: Scheme, options: Options) -> None:
+        self._session, self._name, self._scheme, self._options = session, name, scheme, options
+        self._planned: PadChoice = "auto" if scheme.pads == "none" else scheme.pads
+
+    def views(self, unit: Unit, sources: list[Source]) -> dict[Site, View]:
+        """Upload a unit, and say what each of its weights has become."""
+        first, layers = unit.sites[0], list[Any]()
+        if unit.is_convolution:
+            layers = [self._convolution(sources[0].weight, first.groups)]
+        else:
+            dense = self._dense(functools.partial(unit.matrix, sources), self._planned)
+            if self._options.placement == "fastest":
+                race = dense.shortcut = Race(dense.remote, unit.matrix(sources))
+                if not race.ever_remote:
+                    dense.remote.close()
+                    unit.reason = "measured to be quicker here"
+                    return {}
+            layers = [dense] * len(sources)
+            if unit.merged:
+                chain = Chain(sources, dense)
+                layers = [Link(chain, place) for place in range(len(sources))]
+        views, row = {}, 0
+        for site, layer in zip(unit.sites, layers, strict=True):
+            views[site] = View(site.name, layer, range(row, row + site.outputs), site.flipped)
+            row += 0 if unit.merged else site.outputs
+        return views
+
+    def _dense(self, matrix: Callable[[], Tensor], pads: PadChoice) -> DenseLayer:
+        # A layer's inputs are in one unit, so an output far below the others is no loss.
+        remote = upload_matrix(
+            self._session, self._values(matrix()), pads=pads,
+            hide=self._scheme.hidden, high=self._scheme.high, watch_losses=False,
+        )  # fmt: skip
+        return DenseLayer(
+            self._name, remote, lambda: self._dense(lambda: matrix().T, self._options.pads)
+        )
+
+    def _convolution(self, weight: Callable[[], Tensor], groups: int) -> ConvolutionLayer:
+        def mirrored() -> Tensor:
+            by_group = weight().unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
+            return by_group.flip(list(range(2, by_group.dim())))
+
+        site = Site(weight(), "convolution")
+        shape = site.weight.shape
+        remote = upload_kernel(
+            self._session, self._values(site.matrix), shape[2:].numel(), groups,
+            pads=self._planned, high=self._scheme.high,
+        )  # fmt: skip
+        return ConvolutionLayer(
+            self._name, remote, shape, groups, lambda: self._convolution(mirrored, groups)
+        )
+
+    def _values(self, matrix: Tensor) -> Array:
+        return arrays.read_matrix(arrays.as_array(matrix, self._name), self._name)
+
+
+def _whole_checkpoints(sources: dict[str, Source]) -> Callable[..., None]:
+    """Puts the real weights into `state_dict()`, so that a tuned model can be saved and loaded."""
+
+    def fill(_: nn.Module, state: dict[str, Tensor], prefix: str, __: object) -> None:
+        for name, source in sources.items():
+            if isinstance(weight := state.get(prefix + name), RemoteWeight):
+                state[prefix + name] = source.weight().to(weight.device, weight.dtype)
+
+    return fill
+
+
+def _why_nothing_goes(units: list[Unit]) -> str:
+    reasons = Counter(unit.reason for unit in units)
+    counts = "; ".join(f"{count} × {reason}" for reason, count in reasons.most_common())
+    advice = " For inference, call .eval() first." if "requires gradients" in reasons else ""
+    return f"nothing is offloaded: {counts or 'the module has no linear layers'}.{advice}"

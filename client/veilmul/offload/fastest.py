@@ -1,0 +1,47 @@
+"""placement="fastest": each call goes to whichever side was measured to be quicker at its size."""
+
+import bisect
+from collections.abc import Callable
+
+import numpy as np
+import torch.nn.functional as F
+from torch import Tensor
+
+from veilmul.offload.costs import Costs, best_time, remote_time
+from veilmul.remote import Remote
+from veilmul.scheme import Scheme
+
+_ROWS = (1, 16, 256)
+_MARGIN = 1.15  # the server must win by more than the timings scatter
+
+
+def may_win(costs: Costs, scheme: Scheme, sent_rows: Callable[[int], int]) -> bool:
+    """A generous first look, which saves uploading layers that have no chance."""
+    weights = scheme.outputs * scheme.inputs
+    return any(costs.remote(scheme, sent_rows(n), weights) < costs.local(n, weights) for n in _ROWS)
+
+
+class Race:
+    """Called with an input, it gives the local product if that is the quicker way, or else None."""
+
+    def __init__(self, remote: Remote, matrix: Tensor) -> None:
+        self._sent_rows = remote.sent_rows
+        self._matrix = matrix.clone()
+        self._remote = [remote_time(remote, rows, pads_ready=False) for rows in _ROWS]
+        batches = [matrix.new_ones(rows, matrix.shape[1]) for rows in _ROWS]
+        self._local = [best_time(lambda x=x: F.linear(x, matrix)) for x in batches]  # type: ignore[misc]
+
+    @property
+    def ever_remote(self) -> bool:
+        return any(map(self._prefers_remote, _ROWS))
+
+    def __call__(self, x: Tensor) -> Tensor | None:
+        if self._prefers_remote(x.shape[:-1].numel()):
+            return None
+        return F.linear(x, self._matrix.to(x))
+
+    def _prefers_remote(self, rows: int) -> bool:
+        # The server sees the choice, so it rests on the fewest rows that look like these.
+        fewest = bisect.bisect_left(range(rows), self._sent_rows(rows), key=self._sent_rows)
+        remote, local = (np.interp(fewest, _ROWS, times) for times in (self._remote, self._local))
+        return bool(_MARGIN * remote < local)

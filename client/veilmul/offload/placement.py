@@ -1,0 +1,199 @@
+"""Deciding which weights go to the server, which of them go as one, and why the rest stay."""
+
+import copy
+import fnmatch
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+
+from veilmul.offload import fastest
+from veilmul.offload.costs import measure_costs
+from veilmul.offload.options import Options
+from veilmul.offload.sources import Source
+from veilmul.offload.tracing import Trace, trace, unbroken
+from veilmul.scheme import Scheme
+from veilmul.secret.product import rows_to_send, stored_outputs
+from veilmul.session import Session
+from veilmul_common.errors import InputError
+from veilmul_common.models.sites import Site, find_sites, guess_chains, guess_stacks
+from veilmul_common.params import MAX_FEATURES
+
+# Multiplications for each value on the wire, below which the protocol is plainly wasteful.
+_LEAST_WORK = 32
+_LEAST_HIDDEN_WORK = 128
+
+
+@dataclass(eq=False)
+class Unit:
+    """What goes as one upload: one weight, a stack that shares an input, or a merged chain."""
+
+    sites: list[Site]
+    merged: bool = False
+    scheme: Scheme | None = None  # None while it stays local
+    reason: str = ""
+
+    @property
+    def name(self) -> str:
+        first, *others = (site.name for site in self.sites)
+        parent = first[: first.rfind(".") + 1]
+        names = [first, *(name.removeprefix(parent) for name in others)]
+        return (" → " if self.merged else " + ").join(names)
+
+    @property
+    def outputs(self) -> int:
+        return self.sites[-1].outputs if self.merged else sum(site.outputs for site in self.sites)
+
+    @property
+    def inputs(self) -> int:
+        return self.sites[0].inputs
+
+    @property
+    def is_convolution(self) -> bool:
+        return self.sites[0].kind == "convolution"
+
+    def work(self, *, hidden: bool = False) -> float:
+        site, returned = self.sites[0], stored_outputs(self.outputs, hidden=hidden)
+        sent = site.weight.shape[1] * site.groups if self.is_convolution else self.inputs
+        return self.outputs * self.inputs / (sent + returned)
+
+    def matrix(self, sources: list[Source]) -> Tensor:
+        matrices = [source.matrix() for source in sources]
+        if self.merged:
+            product = functools.reduce(lambda a, b: b @ a, (m.double() for m in matrices))
+            return product.to(torch.promote_types(matrices[0].dtype, torch.float32))
+        return torch.cat(matrices) if len(matrices) > 1 else matrices[0]
+
+
+@dataclass
+class Placement:
+    units: list[Unit] = field(default_factory=list)
+    for_inference: bool = False
+    trace: Trace | None = None
+
+
+def place(session: Session, module: nn.Module, example: object, options: Options) -> Placement:
+    sites = find_sites(module)
+    kept = matching_modules(module, options.keep_local, "keep_local")
+    untouched = all(site.weight.requires_grad for site in sites)
+    result = Placement(
+        for_inference=untouched and not (module.training and torch.is_grad_enabled())
+    )
+    result.trace = None if example is None else trace(module, sites, example)
+    hidden = options.hide and session.level == 3
+    movable = []
+    for site in sites:
+        if reason := _why_it_cannot_go(site, kept, result, hidden):
+            result.units.append(Unit([site], reason=reason))
+        else:
+            movable.append(site)
+    candidates = _fuse(module, movable, example, result, options, hidden)
+    room = session.room()
+    # Those that gain most from lattice pads choose first.
+    for unit in sorted(candidates, key=Unit.work, reverse=True):
+        unit.reason = _why_it_is_wasteful(unit, options, hidden)
+        if not unit.reason:
+            is_double = unit.sites[0].weight.dtype == torch.float64
+            high = options.precision == "high" or (options.precision == "auto" and is_double)
+            choose = functools.partial(
+                type(room).choose, outputs=unit.outputs, inputs=unit.inputs, pads=options.pads,
+                hide=hidden, high=high, convolution=unit.is_convolution,
+            )  # fmt: skip
+            if options.placement == "fastest" and not _may_win(
+                session, unit, choose(copy.copy(room))
+            ):
+                unit.reason = "measured to be quicker here"
+            else:
+                unit.scheme, unit.reason = choose(room), _why_it_goes(unit, options)
+    order = {site: index for index, site in enumerate(sites)}
+    result.units = sorted(result.units + candidates, key=lambda unit: order[unit.sites[0]])
+    return result
+
+
+def matching_modules(module: nn.Module, patterns: Sequence[str], option: str) -> list[str]:
+    names = [name for name, _ in module.named_modules(remove_duplicate=False)]
+    names += [name for name, _ in module.named_parameters()] if option == "keep_local" else []
+    found = []
+    for pattern in patterns:
+        matches = fnmatch.filter(names, pattern)
+        if not matches:
+            raise InputError(f"{option}= names {pattern!r}, but the module has no such part")
+        found += matches
+    return found
+
+
+def _why_it_cannot_go(site: Site, kept: list[str], placement: Placement, hidden: bool) -> str:
+    if any(f"{name}.".startswith(f"{part}.") for name in site.names for part in kept):
+        return "in keep_local"
+    if site.weight.requires_grad and not placement.for_inference:
+        return "requires gradients"
+    if site.kind == "convolution" and hidden:
+        return "a convolution cannot be hidden; hide=False declares it public"
+    if max(site.outputs, site.inputs) > MAX_FEATURES:
+        return f"wider than {MAX_FEATURES:,}"
+    if placement.trace and site in placement.trace.other_ops:
+        return f"also used by {placement.trace.other_ops[site]}"
+    return ""
+
+
+def _fuse(
+    module: nn.Module,
+    sites: list[Site],
+    example: object,
+    placement: Placement,
+    options: Options,
+    hidden: bool,
+) -> list[Unit]:
+    units: list[Unit] = []
+    if options.fuse and options.placement != "fastest":
+        # A bias is folded into the next layer, so it must not be learning.
+        worthy = [s for s in sites if not _why_it_is_wasteful(Unit([s]), options, hidden)]
+        frozen = [
+            s
+            for s in worthy
+            if placement.for_inference or s.bias is None or not s.bias.requires_grad
+        ]
+        if placement.trace:
+            chains = unbroken(module, placement.trace.chains(frozen), example)
+        else:
+            chains = guess_chains(module, frozen)
+        units += [Unit(chain, merged=True) for chain in chains]
+    if options.fuse:
+        free = _not_in(units, sites)
+        stacks = placement.trace.stacks(free) if placement.trace else guess_stacks(free)
+        units += [unit for unit in map(Unit, stacks) if unit.outputs <= MAX_FEATURES]
+    return units + [Unit([site]) for site in _not_in(units, sites)]
+
+
+def _not_in(units: list[Unit], sites: list[Site]) -> list[Site]:
+    taken = {site for unit in units for site in unit.sites}
+    return [site for site in sites if site not in taken]
+
+
+def _why_it_is_wasteful(unit: Unit, options: Options, hidden: bool) -> str:
+    site = unit.sites[0]
+    if options.placement == "all":
+        return ""
+    if site.groups > 1 and site.weight.shape[1] == 1:
+        return "depthwise"
+    if unit.work() < _LEAST_WORK:
+        return "tiny"
+    if site.kind == "recurrent":
+        return "a round trip for every step"
+    if hidden and unit.work(hidden=True) < _LEAST_HIDDEN_WORK:
+        return "too narrow to hide; hide=False declares it public"
+    return ""
+
+
+def _why_it_goes(unit: Unit, options: Options) -> str:
+    if len(unit.sites) > 1:
+        return "merged" if unit.merged else "stacked: they share an input"
+    return {"auto": "large enough", "all": "can go", "fastest": "may be quicker"}[options.placement]
+
+
+def _may_win(session: Session, unit: Unit, scheme: Scheme) -> bool:
+    # A convolution's time depends on its input's size, which a probe cannot know.
+    sent_rows = functools.partial(rows_to_send, session.level)
+    return not unit.is_convolution and fastest.may_win(measure_costs(session), scheme, sent_rows)

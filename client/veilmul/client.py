@@ -1,6 +1,7 @@
 """Connecting to a server."""
 
 import dataclasses
+import importlib.util
 import math
 import os
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from veilmul import arrays
+from veilmul.hosted.listing import ModelInfo, list_models
 from veilmul.matrix import Matrix
 from veilmul.net.channel import Endpoint, Pem
 from veilmul.net.link import Link
@@ -154,6 +156,40 @@ class Client:
         plan = make_plan(self._session, module, example, Options(**options))
         print(plan)
         return plan
+
+    def models(self) -> list[ModelInfo]:
+        """What the server hosts."""
+        return list_models(self._session, self._session.link)
+
+    def model(
+        self,
+        name: str,
+        *,
+        root: str | None = None,
+        pads: PadChoice = "auto",
+        unchecked: bool = False,
+    ) -> Any:
+        """A hosted model, as a torch module. Its linear layers run masked and checked.
+
+        The module also has `root`, `assets` (files by name) and, for text, `tokenizer`.
+
+        Args:
+            root: the Merkle root that its publisher gave you. Without it, the root seen first at
+                this address is pinned. With it, this root becomes the pin.
+            unchecked: run all of it on the server, in one round trip, and take the server's word
+                for the result. The server sees the inputs, so levels 2 and 3 refuse this.
+        """
+        require_choice("pads", pads, PadChoice)
+        require_flag("unchecked", unchecked)
+        if unchecked and self.level >= 2:
+            raise InputError(
+                f"unchecked=True shows the server your inputs; level {self.level} forbids it"
+            )
+        if not importlib.util.find_spec("torch"):
+            raise InputError("hosted models need Veilmul's [torch] extra installed")
+        from veilmul.hosted.loading import load_model
+
+        return load_model(self._session, name, root, pads, unchecked=unchecked)
 
     def prepare(self, model: "torch.nn.Module", example: object, calls: int = 1) -> None:
         """Make the pads for `calls` calls of an offloaded or hosted model on such an input."""

@@ -20,6 +20,7 @@ from veilmul.secret.lattice import PublicPolynomials
 from veilmul.stats import Meter
 from veilmul_common import veilmul_pb2 as pb
 from veilmul_common.errors import IntegrityError, VeilmulError
+from veilmul_common.wire import SERVICE
 
 _RELEASE_SECONDS = 2  # a courtesy: the server expires what nobody uses
 
@@ -48,9 +49,8 @@ class _Resources:
                     pb.ReleaseRequest(matrices=ids),
                     min(link.timeout, _RELEASE_SECONDS),
                 )
-                # ValueError is gRPC's word for a channel that another thread has just closed.
-                with contextlib.suppress(VeilmulError, ValueError):
-                    link.call("Release", request, pb.Released, timeout)
+                with contextlib.suppress(VeilmulError):
+                    link.call(f"{SERVICE}/Release", request, timeout)
 
     def end(self) -> None:
         if os.getpid() != self.process:  # the links and the server belong to the parent

@@ -3,8 +3,6 @@
 import contextlib
 from collections.abc import Iterator
 
-import numpy as np
-
 from veilmul.remote import Remote, RemoteKernel
 from veilmul.scheme import PadChoice, Scheme
 from veilmul.secret.encoding import encode_matrix
@@ -50,9 +48,7 @@ def upload_kernel(
     with session.setting_up(outputs, inputs, pads, high=high, convolution=True) as scheme:
         tally = Tally()
         factors = balance.kernel_factors(matrix, taps, groups)
-        codec, parts = encode_matrix(
-            matrix, np.tile(factors, taps), scheme.params, hidden=False, high=high
-        )
+        codec, parts = encode_matrix(matrix, factors, scheme.params, hidden=False, high=high)
         with _uploaded(session, parts, scheme, groups, tally) as known:
             remote = RemoteKernel(session, pads, codec, known)
             session.release_when_forgotten(remote, [each.stored for each in known])

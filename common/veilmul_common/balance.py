@@ -27,9 +27,10 @@ def column_factors(matrix: Array, input_scale: Floats | None = None) -> Floats:
 
 
 def kernel_factors(matrix: Array, taps: int, groups: int) -> Floats:
-    """One factor for each input channel, since all taps read the same channels."""
+    """The same factors for every tap, since all of them read the same channels."""
     channels = matrix.shape[1] // taps
-    return column_factors(matrix.reshape(-1, channels)) if groups == 1 else np.ones(channels)
+    factors = column_factors(matrix.reshape(-1, channels)) if groups == 1 else np.ones(channels)
+    return np.tile(factors, taps)
 
 
 def _column_sizes(matrix: Array, sizes: Floats) -> Floats:

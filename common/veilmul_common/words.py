@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from veilmul_common.jit import Bytes, Words, kernel
+from veilmul_common.jit import Bytes, Fixed, Words, kernel
 
 
 def _word_pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -72,3 +72,7 @@ def unpack(raw: Bytes, width: int, rows: int) -> Words:
     words = np.empty(raw.size // width, np.uint64)
     unpack_into(raw, width, words)
     return words.reshape(rows, -1)
+
+
+def unpack_signed(raw: Bytes, width: int, rows: int) -> Fixed:
+    return (unpack(raw, width, rows).view(np.int64) >> (64 - 8 * width)).astype(np.int32)

@@ -14,12 +14,14 @@ from veilmul_common.errors import InputError
 from veilmul_common.network import Address
 from veilmul_common.sizes import size_text
 from veilmul_server import logs, tenants
+from veilmul_server.hosting.command import publish
 from veilmul_server.settings import load_settings
 from veilmul_server.setup_files import CONFIG_NAME, create_deployment
 
 app = new_app("Serve exact integer products to Veilmul clients.")
 tokens = new_app("Add, list and revoke tokens. A running server follows.", no_args_is_help=True)
 app.add_typer(tokens, name="token")
+app.command()(publish)
 
 Config = Annotated[Path | None, Option(envvar="VEILMUL_CONFIG", help="A TOML file of settings.")]
 TenantsFile = Annotated[Path | None, Option("--tenants", help="The file of tenants and tokens.")]
@@ -35,6 +37,7 @@ def serve(
     tls_key: Annotated[Path | None, Option(help="Its private key.")] = None,
     client_ca: Annotated[Path | None, Option(help="Require certificates signed by this.")] = None,
     tenants: TenantsFile = None,
+    models: Annotated[Path | None, Option(help="A folder of model bundles to host.")] = None,
     device: Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.")] = None,
     device_memory: Annotated[str | None, Option(help="For matrices, such as 60GiB.")] = None,
     health_listen: Annotated[str | None, Option(help="HOST:PORT for plain gRPC health.")] = None,

@@ -14,6 +14,10 @@ class Unauthenticated(Refusal):
     code = grpc.StatusCode.UNAUTHENTICATED
 
 
+class NotFound(Refusal):
+    code = grpc.StatusCode.NOT_FOUND
+
+
 class Overloaded(Refusal):
     """Worth another try after a pause."""
 

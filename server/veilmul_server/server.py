@@ -15,11 +15,15 @@ from grpc_reflection.v1alpha import reflection
 
 from veilmul_common import wire
 from veilmul_common.errors import InputError
+from veilmul_common.manifest import MODELS_SERVICE
 from veilmul_common.network import GRPC_OPTIONS, KEEPALIVE_MS, Address
 from veilmul_server.access import Access, RequireToken
+from veilmul_server.calls import Calls
 from veilmul_server.certificates import Identity
 from veilmul_server.engine import Engine
-from veilmul_server.engine.selftest import choose_engine
+from veilmul_server.engine.selftest import choose_device, choose_engine
+from veilmul_server.hosting.catalog import Catalog
+from veilmul_server.hosting.service import ModelService
 from veilmul_server.logs import fields
 from veilmul_server.metrics import Metrics
 from veilmul_server.policy import FairPolicy
@@ -62,9 +66,10 @@ class Server:
         self.store = Store(self.engine, _budgets(settings, self.engine))
         scheduler = Scheduler(policy or FairPolicy(), self.metrics, settings.queue_limit)
         deployment = settings.deployment or uuid.uuid4().hex
-        self._service = Service(
-            self.engine, self.store, scheduler, self._access, self.metrics, deployment
-        )
+        calls = Calls(self._access, self.metrics, self.store)
+        self._service = Service(self.engine, self.store, scheduler, calls, deployment)
+        catalog = Catalog(settings.models, self.store)
+        models = ModelService(catalog, scheduler, calls, str(choose_device(settings.device)))
         self._health = health.HealthServicer()
         self._health.set(wire.SERVICE, health_pb2.HealthCheckResponse.SERVING)
         self._grpc = grpc.server(
@@ -73,10 +78,11 @@ class Server:
             options=_SERVER_OPTIONS,
             maximum_concurrent_rpcs=settings.max_streams,
         )
-        handlers = grpc.method_handlers_generic_handler(wire.SERVICE, self._service.handlers())
-        self._grpc.add_generic_rpc_handlers([handlers])
+        for name, service in ((wire.SERVICE, self._service), (MODELS_SERVICE, models)):
+            handlers = grpc.method_handlers_generic_handler(name, service.handlers())
+            self._grpc.add_generic_rpc_handlers([handlers])
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._grpc)
-        services = (wire.SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME)
+        services = (wire.SERVICE, MODELS_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME)
         reflection.enable_server_reflection(services, self._grpc)
         self.address = _bind(self._grpc, settings.listen, credentials)
         self._plain_health = grpc.server(ThreadPoolExecutor(4), options=(("grpc.so_reuseport", 0),))

@@ -7,22 +7,18 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
-from typing import Any, NoReturn
+from typing import Any
 
 import grpc
-import torch
-from google.protobuf.message import DecodeError
 
 from veilmul_common import veilmul_pb2 as pb
 from veilmul_common import wire
 from veilmul_common.jit import Bytes
-from veilmul_common.network import DO_NOT_RETRY
 from veilmul_common.params import PROTOCOL_VERSION
-from veilmul_server.access import Access
+from veilmul_server.calls import Calls
 from veilmul_server.engine import Engine
-from veilmul_server.errors import Overloaded, Refusal
+from veilmul_server.errors import Overloaded
 from veilmul_server.logs import fields
-from veilmul_server.metrics import Metrics
 from veilmul_server.products import Products
 from veilmul_server.scheduler import Scheduler
 from veilmul_server.store import Store
@@ -38,19 +34,18 @@ class Service:
         engine: Engine,
         store: Store,
         scheduler: Scheduler,
-        access: Access,
-        metrics: Metrics,
+        calls: Calls,
         deployment: str,
     ) -> None:
         self._engine = engine
         self._store = store
         self._scheduler = scheduler
-        self._access = access
-        self._metrics = metrics
+        self._calls = calls
+        self._metrics = calls.metrics
         self._deployment = deployment
         self._products = Products(engine, store)
         self._version = version("veilmul")
-        self._computed = metrics.requests.labels("Compute", "OK")
+        self._computed = calls.metrics.requests.labels("Compute", "OK")
         self._lock = threading.Lock()
         self._streams: Counter[str] = Counter()
         self._at_work: set[object] = set()
@@ -59,8 +54,8 @@ class Service:
 
     def handlers(self) -> dict[str, Any]:
         return {
-            "Describe": self._unary("Describe", self.describe, pb.DescribeRequest),
-            "Release": self._unary("Release", self.release, pb.ReleaseRequest),
+            "Describe": self._calls.unary("Describe", pb.DescribeRequest, self.describe),
+            "Release": self._calls.unary("Release", pb.ReleaseRequest, self.release),
             "Compute": grpc.stream_stream_rpc_method_handler(self.compute),
         }
 
@@ -68,7 +63,7 @@ class Service:
     def idle_seconds(self) -> float:
         return 0.0 if self._at_work else time.monotonic() - self._last_reply
 
-    def describe(self, request: pb.DescribeRequest, tenant: Tenant) -> pb.ServerInfo:
+    def describe(self, request: pb.DescribeRequest, tenant: Tenant, _: object) -> bytes:
         ids = fields(
             tenant=tenant.name, user=_id_text(request.user), device=_id_text(request.device)
         )
@@ -83,18 +78,18 @@ class Service:
             busy=self._scheduler.busy_share,
             stored_bytes=self._store.tenant_bytes(tenant.name),
             stored_limit=tenant.stored_bytes,
-        )
+        ).SerializeToString()
 
-    def release(self, request: pb.ReleaseRequest, tenant: Tenant) -> pb.Released:
+    def release(self, request: pb.ReleaseRequest, tenant: Tenant, _: object) -> bytes:
         for digest in request.matrices:
             self._store.release(tenant.name, digest)
-        return pb.Released()
+        return pb.Released().SerializeToString()
 
     def compute(self, requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
-        caller = self._access.caller(context)
+        caller = self._calls.access.caller(context)
         upload: Upload | None = None
         try:
-            with self._refusals("Compute", context), self._counted_stream(caller()):
+            with self._calls.refusals("Compute", context), self._counted_stream(caller()):
                 for message in requests:
                     self._at_work.add(context)
                     values, request = wire.unframe(message, pb.Request)
@@ -126,15 +121,6 @@ class Service:
         result = self._scheduler.run(self._products.task(tenant, entry, product, values, wanted))
         return wire.frame(result.reshape(-1), pb.Reply(draining=True) if self.draining else None)
 
-    def _unary(self, method: str, answer: Callable[[Any, Tenant], Any], kind: Any) -> Any:
-        def handle(message: bytes, context: grpc.ServicerContext) -> Any:
-            with self._refusals(method, context):
-                reply = answer(kind.FromString(message), self._access.caller(context)())
-                self._metrics.requests.labels(method, "OK").inc()
-                return reply.SerializeToString()
-
-        return grpc.unary_unary_rpc_method_handler(handle)
-
     @contextlib.contextmanager
     def _counted_stream(self, tenant: Tenant) -> Iterator[None]:
         with self._lock:
@@ -147,32 +133,6 @@ class Service:
         finally:
             with self._lock:
                 self._streams[tenant.name] -= 1
-
-    @contextlib.contextmanager
-    def _refusals(self, method: str, context: grpc.ServicerContext) -> Iterator[None]:
-        """Turn whatever goes wrong into a status for this one call."""
-
-        def abort(code: grpc.StatusCode, reason: str, *, final: bool = False) -> NoReturn:
-            self._metrics.requests.labels(method, code.name).inc()
-            _log.info("call refused", extra=fields(method=method, code=code.name, reason=reason))
-            if final:
-                context.set_trailing_metadata((DO_NOT_RETRY,))
-            context.abort(code, reason)
-
-        try:
-            yield
-        except grpc.RpcError:  # the client went away
-            return
-        except Refusal as refusal:
-            abort(refusal.code, str(refusal), final=refusal.final)
-        except DecodeError:
-            abort(Refusal.code, "the request is not a well-formed message")
-        except (torch.OutOfMemoryError, MemoryError):
-            self._store.clear_device()  # gives the client's next try the best chance
-            abort(Overloaded.code, "the server ran out of memory")
-        except Exception:
-            _log.exception("call failed", extra=fields(method=method))
-            abort(grpc.StatusCode.INTERNAL, "the server failed; see its log", final=True)
 
 
 def _id_text(identity: bytes) -> str:

@@ -22,7 +22,7 @@ from veilmul_server.tenants import Size, describe_errors
 
 Listen = Annotated[str, AfterValidator(lambda text: str(Address.parse(text)))]
 
-_PATHS = ("tls_cert", "tls_key", "client_ca", "tenants", "spill_folder")
+_PATHS = ("tls_cert", "tls_key", "client_ca", "tenants", "models", "spill_folder")
 
 
 class Settings(BaseSettings):
@@ -36,6 +36,7 @@ class Settings(BaseSettings):
     tls_key: FilePath | None = None
     client_ca: FilePath | None = None
     tenants: FilePath | None = None
+    models: DirectoryPath | None = None
     health_listen: Listen | None = None
     metrics_listen: Listen | None = None
     deployment: str | None = None

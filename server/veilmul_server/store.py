@@ -56,6 +56,7 @@ class Store:
         self._placing = threading.Lock()
         self._entries: set[Entry] = set()
         self._by_digest: dict[tuple[str, bytes], Entry] = {}
+        self._hosted: dict[bytes, Entry] = {}
         self._hot: OrderedDict[Entry, Operand] = OrderedDict()
 
     def reserve(self, tenant: Tenant, shape: tuple[int, int, int]) -> Entry:
@@ -89,13 +90,23 @@ class Store:
                 self._entries.discard(entry)
         self.operand(kept)  # now, rather than while the first product holds the device
 
+    def host(self, matrices: dict[bytes, Bytes]) -> None:
+        """Set the hosted models' matrices. They are for all tenants, and live in their bundles."""
+        with self._lock:
+            for digest in self._hosted.keys() - matrices.keys():
+                self._hot.pop(self._hosted[digest], None)
+            self._hosted = {
+                digest: self._hosted.get(digest) or Entry("", matrix, digest)
+                for digest, matrix in matrices.items()
+            }
+
     def abandon(self, entry: Entry) -> None:
         with self._lock:
             if not entry.digest:
                 self._entries.discard(entry)
 
     def find(self, tenant: str, digest: bytes) -> Entry | None:
-        entry = self._by_digest.get((tenant, digest))
+        entry = self._by_digest.get((tenant, digest)) or self._hosted.get(digest)
         if entry:
             entry.last_used = time.monotonic()
         return entry
@@ -110,7 +121,7 @@ class Store:
         operand = self._engine.load(entry.matrix)
         with self._lock:
             self._cool_down_to(self._budgets.device - operand.nbytes)
-            if entry in self._entries:
+            if entry in self._entries or entry.digest in self._hosted:
                 self._hot[entry] = operand
         return operand
 

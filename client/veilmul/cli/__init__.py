@@ -1,11 +1,12 @@
 """The `veilmul` command. Each subcommand imports its heavy libraries only when it runs."""
 
-from veilmul.cli import bench, status
+from veilmul.cli import bench, models, status
 from veilmul_common.commands import new_app, run_app
 
 app = new_app("Private, verified linear algebra on an untrusted server.", no_args_is_help=True)
 app.callback()(lambda: None)
 app.command()(status.status)
+app.command()(models.models)
 app.command()(bench.bench)
 
 

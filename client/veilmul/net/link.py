@@ -27,6 +27,20 @@ class MatrixMissing(Exception):
     """The server does not have the matrix that a product named."""
 
 
+def parse(message: bytes, kind: type[_Reply]) -> tuple[Bytes, _Reply]:
+    """A reply that has a `values` field."""
+    with well_formed():
+        return wire.unframe(message, kind)
+
+
+@contextlib.contextmanager
+def well_formed() -> Iterator[None]:
+    try:
+        yield
+    except DecodeError:
+        raise IntegrityError("a reply is not a well-formed message") from None
+
+
 class Stream:
     """One bidirectional stream, used by one thread at a time. Reusing it halves a call's delay."""
 
@@ -58,10 +72,7 @@ class Stream:
             self.deadline = math.inf
         self.unanswered -= 1
         tally.counts["bytes_received"] += len(message)
-        try:
-            values, reply = wire.unframe(message, pb.Reply)
-        except DecodeError:
-            raise IntegrityError("a reply is not a well-formed message") from None
+        values, reply = parse(message, pb.Reply)
         if reply.draining:
             self.reusable = False
         if reply.missing:
@@ -88,17 +99,15 @@ class Link:
         self.closed = threading.Event()
         threading.Thread(target=self._watch, name="veilmul-watchdog", daemon=True).start()
 
-    def call(
-        self, method: str, request: Message, kind: type[_Reply], timeout: float | None = None
-    ) -> _Reply:
-        stub: Any = self._channel.unary_unary(f"/{wire.SERVICE}/{method}")
+    def call(self, method: str, request: Message, timeout: float | None = None) -> bytes:
+        """One try at a unary method, which is named as "service/method"."""
         try:
-            data = stub(request.SerializeToString(), timeout or self.timeout, self.metadata)
-            return kind.FromString(data)
+            stub: Any = self._channel.unary_unary(f"/{method}")
+            return stub(request.SerializeToString(), timeout or self.timeout, self.metadata)
         except grpc.RpcError as error:
             raise self.endpoint.translate(error) from None
-        except DecodeError:
-            raise IntegrityError("a reply is not a well-formed message") from None
+        except ValueError:  # gRPC's word for a channel that another thread has just closed
+            raise Interrupted("the client is closed") from None
 
     @contextlib.contextmanager
     def stream(self) -> Iterator[Stream]:

@@ -8,6 +8,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
+from google.protobuf.message import Message
+
 from veilmul.net.channel import Interrupted
 from veilmul.net.link import Link, MatrixMissing, Stream
 from veilmul.net.stored import Stored
@@ -62,6 +64,23 @@ def upload(link: Link, matrix: Stored, meter: Meter) -> None:
             try:
                 with link.stream() as stream:
                     return matrix.upload(stream, tally, seen_uploads=uploads)
+            except Interrupted as error:
+                patience.wait(error, tally)
+    finally:
+        meter.add(tally, timed=False)
+
+
+def call(link: Link, method: str, request: Message, meter: Meter) -> bytes:
+    """A unary call, retried while the failure may pass."""
+    patience, tally = _Patience(link), Tally()
+    try:
+        while True:
+            try:
+                reply = link.call(method, request)
+                tally.counts.update(
+                    messages=1, bytes_sent=request.ByteSize(), bytes_received=len(reply)
+                )
+                return reply
             except Interrupted as error:
                 patience.wait(error, tally)
     finally:

@@ -4,10 +4,11 @@ import re
 from dataclasses import dataclass
 
 from veilmul.net.channel import Interrupted, printable
-from veilmul.net.link import Link
+from veilmul.net.link import Link, well_formed
 from veilmul_common import veilmul_pb2 as pb
 from veilmul_common.errors import UnavailableError
 from veilmul_common.params import PROTOCOL_VERSION
+from veilmul_common.wire import SERVICE
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,8 @@ class ServerStatus:
 
 def describe(link: Link, hello: pb.DescribeRequest) -> ServerStatus:
     try:
-        info = link.call("Describe", hello, pb.ServerInfo)
+        with well_formed():
+            info = pb.ServerInfo.FromString(link.call(f"{SERVICE}/Describe", hello))
     except Interrupted as error:
         advice = ""
         if re.search("handshake|ssl", str(error), re.I):

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from veilmul.offload import ops  # noqa: F401 - registers what a remote weight can do
-from veilmul.offload.weight import RemoteWeight, View
+from veilmul.offload.ops import stand_in
+from veilmul.offload.weight import View
 from veilmul_common.models.sites import Site, replace_weight
 
 _Module = TypeVar("_Module", bound=nn.Module)
@@ -17,7 +17,7 @@ _Module = TypeVar("_Module", bound=nn.Module)
 def copy_with(module: _Module, views: dict[Site, View]) -> _Module:
     """A deep copy in which those sites are remote weights. Their values are never copied."""
     stand_ins = {
-        site: RemoteWeight(view, site.weight.shape, site.weight.dtype, site.weight.device)
+        site: stand_in(view, site.weight.shape, site.weight.dtype, site.weight.device)
         for site, view in views.items()
     }
     # A weight that an embedding shares is copied for it, and replaced only where it multiplies.

@@ -8,11 +8,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from veilmul.offload import recurrent
-from veilmul.offload.weight import RemoteWeight, handles
+from veilmul.offload.weight import RemoteWeight, View, handles
 from veilmul_common.errors import InputError
 
 handles(torch.lstm)(recurrent.lstm)
 handles(torch.gru)(recurrent.gru)
+
+
+def stand_in(view: View, shape: tuple[int, ...], dtype: torch.dtype, device: Any) -> RemoteWeight:
+    """Made through this module, so that its handlers are sure to be registered."""
+    return RemoteWeight(view, shape, dtype, device)
 
 
 def _is_matrix(weight: Any, *, flipped: bool) -> bool:

@@ -23,6 +23,7 @@ class Keys:
             raise InputError(f"key= must be {KEY_BYTES} bytes or a key file, got {len(key)} bytes")
         self.alpha = int.from_bytes(_derive(key, "alpha")[:8], "little") | 1
         self._id_key = _derive(key, "ids")
+        self.sealing_key = _derive(key, "sealing")
 
     @classmethod
     def load(cls, key: bytes | str | os.PathLike[str] | None) -> "Keys":
@@ -49,6 +50,11 @@ class Keys:
 
 def config_folder() -> Path:
     return Path(os.environ.get("VEILMUL_HOME") or platformdirs.user_config_path("veilmul"))
+
+
+def cache_folder() -> Path:
+    home = os.environ.get("VEILMUL_HOME")
+    return Path(home, "cache") if home else platformdirs.user_cache_path("veilmul")
 
 
 def _derive(key: bytes, purpose: str) -> bytes:

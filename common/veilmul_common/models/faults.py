@@ -1,7 +1,7 @@
 """Errors that wait for a model's last call.
 
-A hostile model could learn about its inputs from where the client stops. So bad values are replaced,
-the model makes all its calls, and only then is the error raised.
+A hostile model could learn about its inputs from where the client stops. So bad values are
+replaced, the model makes all its calls, and only then is the error raised.
 """
 
 import contextlib

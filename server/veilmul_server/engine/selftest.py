@@ -19,7 +19,7 @@ _OUTPUTS, _INPUTS, _ROWS = 136, 4099, 40
 
 
 def choose_engine(device_name: str = "auto") -> LimbEngine:
-    device = _device(device_name)
+    device = choose_device(device_name)
     engines = [LimbEngine(device, product) for product in (INT8, FLOAT64)]
     int8_seconds, float64_seconds = map(known_answer_seconds, engines)
     if int8_seconds is None:
@@ -55,7 +55,7 @@ def known_answer_seconds(engine: Engine) -> float | None:
     return min(seconds[1:])
 
 
-def _device(name: str) -> torch.device:
+def choose_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     device = torch.device(name)

@@ -1,0 +1,1 @@
+"""Models that a server hosts: pinned, checked, and run here with remote weights."""

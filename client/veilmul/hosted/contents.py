@@ -1,0 +1,105 @@
+"""What a client keeps of a hosted model, and getting it by streaming the model past its root."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from veilmul.hosted.pieces import Pieces
+from veilmul.progress import progress
+from veilmul.secret.freivalds import Check
+from veilmul_common import manifest as manifests
+from veilmul_common import words
+from veilmul_common.jit import Array, Bytes, Fixed, Floats, kernel
+from veilmul_common.manifest import MatrixShape, require
+from veilmul_common.params import MAX_MAGNITUDE, VISIBLE, VISIBLE_VALUE_BYTES
+
+
+class Contents:
+    """Allocated from a manifest within the limits, then filled from the server or the cache."""
+
+    def __init__(self, manifest_bytes: bytes, memory: int) -> None:
+        self.manifest_bytes = manifest_bytes
+        self.manifest = manifests.read_manifest(manifest_bytes, memory)
+        self.shapes = [MatrixShape.of(matrix) for matrix in self.manifest.matrices]
+        self.pieces = manifests.blobs(self.manifest)
+        self.blobs: dict[str, Bytes] = {
+            name: np.empty(pieces[-1].stop if pieces else 0, np.uint8)
+            for name, pieces in self.pieces.items()
+            if not name.startswith("matrix")
+        }
+        self.checks = [Check(s.outputs, s.inputs * s.groups) for s in self.shapes]
+        self.hint_checks = [
+            Check(s.outputs, s.inputs * s.groups, of_words=True) for s in self.shapes
+        ]
+
+    def arrays(self) -> Iterator[Array]:
+        yield from self.blobs.values()
+        for check in (*self.checks, *self.hint_checks):
+            yield from (check.r, check.u)
+
+    def scales(self, index: int) -> tuple[Floats, Floats]:
+        """Row units and column factors."""
+        scales = self.blobs[f"scales.{index}"].view(np.float64)
+        return scales[: self.shapes[index].outputs], scales[self.shapes[index].outputs :]
+
+    def download(self, source: Pieces, keep: set[int]) -> dict[int, Fixed]:
+        """Fill everything in one pass. Of the matrices, only those in `keep` are kept."""
+        every = [piece for pieces in self.pieces.values() for piece in pieces]
+        stream, kept = source.stream(every), {}
+        with progress("Checking the model", sum(p.stop - p.start for p in every)) as advance:
+
+            def next_piece() -> Bytes:
+                advance((values := next(stream)).size)
+                return values
+
+            for name, pieces in self.pieces.items():
+                if name in self.blobs:
+                    for piece in pieces:
+                        self.blobs[name][piece.start : piece.stop] = next_piece()
+                    continue
+                index = int(name.partition(".")[2])
+                _require_sane_scales(*self.scales(index))
+                blocks, groups = [], self.shapes[index].groups
+                for first_row, rows in self._rows(index, next_piece):
+                    for check in (self.checks[index], self.hint_checks[index]):
+                        check.absorb_rows(rows, first_row, groups)
+                    blocks += [rows] if index in keep else []
+                if blocks:
+                    kept[index] = np.concatenate(blocks)
+        return kept
+
+    def download_blob(self, source: Pieces, name: str) -> None:
+        for piece, values in zip(self.pieces[name], source.stream(self.pieces[name]), strict=True):
+            self.blobs[name][piece.start : piece.stop] = values
+
+    def download_matrix(self, source: Pieces, index: int) -> Fixed:
+        stream = source.stream(self.pieces[f"matrix.{index}"])
+        return np.concatenate([rows for _, rows in self._rows(index, lambda: next(stream))])
+
+    def _rows(self, index: int, next_piece: Callable[[], Bytes]) -> Iterator[tuple[int, Fixed]]:
+        inputs = self.shapes[index].inputs
+        row_bytes, longest = VISIBLE_VALUE_BYTES * inputs, VISIBLE.matrix_norm + inputs**0.5 / 2 + 1
+        for piece in self.pieces[f"matrix.{index}"]:
+            raw = next_piece()
+            rows = words.unpack_signed(raw, VISIBLE_VALUE_BYTES, raw.size // row_bytes)
+            # A longer row overflows for some inputs, and the failed check would tell which.
+            require(_longest_square(rows) <= longest**2, f"{piece.key} has an oversized weight")
+            yield piece.start // row_bytes, rows
+
+
+def _require_sane_scales(units: Floats, factors: Floats) -> None:
+    require(((units >= 0) & (units <= MAX_MAGNITUDE)).all(), "a row's scale is out of range")
+    powers = (factors <= 1) & (factors >= 2.0**-500) & (np.frexp(factors)[0] == 0.5)
+    require((powers | (factors == 0)).all(), "a column's scale is out of range")
+
+
+@kernel
+def _longest_square(rows: Fixed) -> int:
+    longest = 0
+    for row in rows:
+        total = 0
+        for j in range(row.size):
+            size = min(abs(int(row[j])), 1 << 20)  # too long already, and the sum cannot wrap
+            total += size * size
+        longest = max(longest, total)
+    return longest

@@ -1,0 +1,206 @@
+"""Interpreting a program: a graph over a closed list of ops, which may come from an adversary."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
+
+from veilmul_common import models_pb2 as pb
+from veilmul_common.errors import InputError
+from veilmul_common.manifest import DTYPES, UnsafeModelError, require
+from veilmul_common.models.faults import deferred_errors
+from veilmul_common.models.operations import (
+    FACTORIES,
+    OPERATIONS,
+    PARTING,
+    SIZE_OPERATORS,
+    WEIGHT_PLACES,
+)
+from veilmul_common.models.signature import Signature
+from veilmul_common.sizes import size_text
+
+_MOST_NODES = 100_000
+_LARGEST_SIZE = 1 << 48
+_SHAPES_REMEMBERED = 256
+
+_Argument = Callable[[list[Any], Mapping[str, Tensor]], Any]
+
+
+class _Node(NamedTuple):
+    op: str
+    args: list[_Argument]
+    kwargs: dict[str, _Argument]
+    last_reader_of: list[int]
+
+
+class Program(nn.Module):
+    """A hosted model. Call it with the inputs that `signature` lists."""
+
+    def __init__(
+        self,
+        program: pb.Program,
+        tensors: dict[str, Tensor],
+        weights: dict[str, Tensor],
+        memory: int,
+    ) -> None:
+        super().__init__()
+        self.eval()
+        self.signature = Signature(program)
+        self._memory = memory
+        self._stored = {f"tensor:{name}": value for name, value in tensors.items()}
+        self._stored |= {f"weight:{name}": value for name, value in weights.items()}
+        self._device = next((value.device for value in self._stored.values()), torch.device("cpu"))
+        self._outputs = [output.value for output in program.outputs]
+        self._nodes = self._compile(program)
+        _require_weights_only_multiply(program)
+        self._rehearse = functools.lru_cache(_SHAPES_REMEMBERED)(self._run_on_shapes)
+        try:
+            self._rehearse(self.signature.example_shapes)
+        except InputError as error:
+            raise UnsafeModelError(f"the model is refused: {error}") from None
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        inputs = [x.to(self._device) for x in self.signature.bind(args, kwargs)]
+        self._rehearse(tuple(tuple(x.shape) for x in inputs))
+        with deferred_errors():
+            return self.signature.result(self._run(inputs, self._stored, self._device))
+
+    def extra_repr(self) -> str:
+        return str(self.signature)
+
+    def _compile(self, program: pb.Program) -> list[_Node]:
+        require(len(program.nodes) <= _MOST_NODES, "its program is too long")
+        nodes: list[_Node] = []
+        last_reader: dict[int, _Node] = {}
+        for number, node in enumerate(program.nodes, len(program.inputs)):
+            require(node.op in OPERATIONS, f"its program uses the unknown op {node.op[:60]!r}")
+            require(
+                not {"out", "device"} & set(node.kwargs), "an op names its own output or device"
+            )
+            read = [number]  # a result that nothing reads is dropped at once
+            args = [self._argument(value, number, read) for value in node.args]
+            kwargs = {
+                name: self._argument(value, number, read) for name, value in node.kwargs.items()
+            }
+            nodes.append(_Node(node.op, args, kwargs, []))
+            last_reader |= dict.fromkeys(read, nodes[-1])
+        count = len(program.inputs) + len(nodes)
+        require(self._outputs and max(self._outputs) < count, "an output does not exist")
+        for number in last_reader.keys() - set(self._outputs):
+            last_reader[number].last_reader_of.append(number)
+        return nodes
+
+    def _argument(self, value: pb.Value, before: int, read: list[int]) -> _Argument:
+        kind = value.WhichOneof("kind")
+        content = getattr(value, kind) if kind else None
+        if kind == "result":
+            require(value.result < before, "an op reads a result that comes after it")
+            read.append(number := value.result)
+            return lambda values, _: values[number]
+        if kind in ("tensor", "weight"):
+            key = f"{kind}:{content}"
+            require(key in self._stored, "an op reads a tensor that does not exist")
+            return lambda _, stored: stored[key]
+        if kind == "list":
+            items = [self._argument(item, before, read) for item in value.list.items]
+            return lambda values, stored: [item(values, stored) for item in items]
+        if kind == "dtype":
+            require(value.dtype in DTYPES, "an op names an unknown type")
+            content = getattr(torch, DTYPES[value.dtype])
+        return lambda _, __: content
+
+    def _run(
+        self,
+        inputs: Sequence[Tensor],
+        stored: Mapping[str, Tensor],
+        device: torch.device,
+        watch: Callable[[_Node, list[Any], list[Any]], None] | None = None,
+    ) -> list[Any]:
+        values: list[Any] = list(inputs)
+        for node in self._nodes:
+            args = [argument(values, stored) for argument in node.args]
+            kwargs = {name: argument(values, stored) for name, argument in node.kwargs.items()}
+            if node.op in FACTORIES:
+                kwargs["device"] = device
+            if watch:
+                watch(node, [*args, *kwargs.values()], values)
+            values.append(OPERATIONS[node.op](*args, **kwargs))
+            if watch:
+                watch(node, [], values)
+            for number in node.last_reader_of:
+                values[number] = None
+        return [values[number] for number in self._outputs]
+
+    def _run_on_shapes(self, shapes: tuple[tuple[int, ...], ...]) -> None:
+        """With no values, so whatever fails here fails for all inputs, and before any call."""
+        meta, live = torch.device("meta"), _LiveBytes(self._memory)
+        stored = {key: _blank(value.shape, value.dtype) for key, value in self._stored.items()}
+        try:
+            inputs = list(map(_blank, shapes, self.signature.dtypes))
+            if not all(isinstance(y, Tensor) for y in self._run(inputs, stored, meta, live.watch)):
+                raise TypeError("an output is not a tensor")
+        except Exception as error:  # torch raises many kinds
+            reason = "".join(filter(str.isprintable, str(error)[:300]))
+            raise InputError(
+                f"it cannot run on inputs of shapes {list(shapes)}: {reason}"
+            ) from None
+
+
+def _require_weights_only_multiply(program: pb.Program) -> None:
+    parts: set[int] = set()  # results that are weights
+
+    def is_weight(value: pb.Value) -> bool:
+        is_part = value.HasField("result") and value.result in parts
+        return is_part or value.HasField("weight") or any(map(is_weight, value.list.items))
+
+    for number, node in enumerate(program.nodes, len(program.inputs)):
+        places = {place for place, value in enumerate(node.args) if is_weight(value)}
+        is_fine = places <= {WEIGHT_PLACES.get(node.op)} and not any(
+            map(is_weight, node.kwargs.values())
+        )
+        require(is_fine, f"{node.op} reads a weight, but does not multiply by it")
+        if places and node.op in PARTING:
+            parts.add(number)
+    require(parts.isdisjoint(output.value for output in program.outputs), "an output is a weight")
+
+
+class _LiveBytes:
+    """Adds up the results that are alive, and stops a program that would go past the limit."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._sizes: dict[int, int] = {}
+
+    def watch(self, node: _Node, args: list[Any], values: list[Any]) -> None:
+        """Called before each op with its arguments, and after it with none."""
+        if node.op in SIZE_OPERATORS and not all(_is_size(arg) for arg in args):
+            raise TypeError("an operator on sizes was given something else")
+        needed = sum(self._sizes.values()) + _working_bytes(node.op, args)
+        if not args:
+            size = sum(y.nbytes for y in tree_leaves(values[-1]) if isinstance(y, Tensor))
+            self._sizes[len(values) - 1], needed = size, needed + size
+            for number in node.last_reader_of:
+                self._sizes.pop(number, None)
+        if needed > self._limit:
+            raise MemoryError(f"it would need {size_text(needed)}, more than memory= allows")
+
+
+def _working_bytes(op: str, args: list[Any]) -> int:
+    """What an op may take that its result does not show."""
+    if op == "scaled_dot_product_attention" and args:
+        return 4 * math.prod(args[0].shape[:-1]) * args[1].shape[-2]
+    if op in ("unbind.int", "split.Tensor", "chunk", "lstm", "gru") and args:
+        return 1024 * max(args[0].shape)  # for each piece or step
+    return 0
+
+
+def _is_size(value: object) -> bool:
+    return isinstance(value, int) and abs(value) < _LARGEST_SIZE
+
+
+def _blank(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    return torch.empty(shape, dtype=dtype, device="meta")

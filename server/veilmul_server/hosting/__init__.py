@@ -1,0 +1,1 @@
+"""Hosted models: publishing bundles, and serving them."""

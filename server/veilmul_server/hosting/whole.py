@@ -1,0 +1,80 @@
+"""Running a whole model on the server, for callers at levels 0 and 1 who accept it unchecked."""
+
+import functools
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from veilmul_common import models_pb2 as pb
+from veilmul_common import words
+from veilmul_common.errors import VeilmulError
+from veilmul_common.models.assembly import (
+    assemble,
+    read_tensor,
+    read_tensors,
+    tensor_message,
+    weight_rows,
+)
+from veilmul_common.params import MAX_PAYLOAD_BYTES, VISIBLE_VALUE_BYTES
+from veilmul_server.errors import Refusal
+from veilmul_server.hosting.bundle import Bundle
+
+_WORKING_BYTES = 4 << 30
+_MOST_TOKENS = 16_384
+_LANGUAGE_INPUTS = {"input_ids", "attention_mask", "token_type_ids", "position_ids"}
+
+
+def run_whole(bundle: Bundle, request: pb.RunRequest, device: str) -> bytes:
+    inputs = {message.name: read_tensor(message).to(device) for message in request.inputs}
+    module = _module(bundle, device)
+    try:
+        if bundle.manifest.HasField("language_model"):
+            _require_modest(module, inputs)
+        with torch.no_grad():
+            outputs = module(**inputs)
+    except torch.OutOfMemoryError:
+        raise
+    except (VeilmulError, RuntimeError, ValueError) as error:
+        raise Refusal(f"the model cannot run on this input: {error}") from None
+    if not isinstance(outputs, Mapping):
+        outputs = dict(enumerate(outputs if isinstance(outputs, tuple) else [outputs]))
+    named = {str(name): value for name, value in outputs.items() if isinstance(value, Tensor)}
+    if sum(value.nbytes for value in named.values()) > MAX_PAYLOAD_BYTES:
+        raise Refusal("the outputs are too large for one reply; send a smaller batch")
+    return pb.RunReply(
+        outputs=[tensor_message(*item) for item in named.items()]
+    ).SerializeToString()
+
+
+def _require_modest(module: nn.Module, inputs: dict[str, Tensor]) -> None:
+    if "input_ids" not in inputs or inputs.keys() - _LANGUAGE_INPUTS:
+        raise Refusal(f"the model takes input_ids, and of all only {sorted(_LANGUAGE_INPUTS)}")
+    widest = max(layer.weight.shape[0] for layer in module.modules() if hasattr(layer, "weight"))  # type: ignore[index]
+    most = min(_MOST_TOKENS, _WORKING_BYTES // (4 * int(widest)))
+    if max(x.numel() for x in inputs.values()) > most:
+        raise Refusal(f"one call takes at most {most:,} tokens")
+
+
+@functools.lru_cache(maxsize=2)
+def _module(bundle: Bundle, device: str) -> nn.Module:
+    """With float weights made from the bundle's integers."""
+    weights: dict[str, Tensor] = {}
+    for index, (matrix, shape) in enumerate(
+        zip(bundle.manifest.matrices, bundle.shapes, strict=True)
+    ):
+        units, factors = np.split(bundle.blobs[f"scales.{index}"].view(np.float64), [shape.outputs])
+        integers = words.unpack_signed(
+            bundle.blobs[f"matrix.{index}"], VISIBLE_VALUE_BYTES, len(units)
+        )
+        values = torch.from_numpy(integers * units[:, None] * factors).float()
+        for weight, rows in weight_rows(matrix):
+            part = values[rows.start : rows.stop]
+            if shape.is_kernel:
+                part = part.view(len(part), *weight.shape[2:], -1).movedim(-1, 1)
+            part = (part.T if weight.flipped else part).contiguous().to(device)
+            weights |= dict.fromkeys(weight.names, part)
+    tensors = read_tensors(bundle.manifest, bundle.blobs.__getitem__)
+    tensors = {name: tensor.to(device) for name, tensor in tensors.items()}
+    return assemble(bundle.manifest, tensors, weights, _WORKING_BYTES)

@@ -14,14 +14,14 @@ from veilmul_common.errors import InputError
 from veilmul_common.network import Address
 from veilmul_common.sizes import size_text
 from veilmul_server import logs, tenants
-from veilmul_server.hosting.command import publish
+from veilmul_server.hosting.command import add_model_commands
 from veilmul_server.settings import load_settings
 from veilmul_server.setup_files import CONFIG_NAME, create_deployment
 
 app = new_app("Serve exact integer products to Veilmul clients.")
 tokens = new_app("Add, list and revoke tokens. A running server follows.", no_args_is_help=True)
 app.add_typer(tokens, name="token")
-app.command()(publish)
+add_model_commands(app)
 
 Config = Annotated[Path | None, Option(envvar="VEILMUL_CONFIG", help="A TOML file of settings.")]
 TenantsFile = Annotated[Path | None, Option("--tenants", help="The file of tenants and tokens.")]

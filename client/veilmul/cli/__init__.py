@@ -6,7 +6,7 @@ from veilmul_common.commands import new_app, run_app
 app = new_app("Private, verified linear algebra on an untrusted server.", no_args_is_help=True)
 app.callback()(lambda: None)
 app.command()(status.status)
-app.command()(models.models)
+models.add_model_commands(app)
 app.command()(bench.bench)
 
 

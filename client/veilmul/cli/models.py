@@ -1,12 +1,16 @@
-"""`veilmul models`."""
+"""The subcommands of `veilmul` for hosted models."""
 
 import dataclasses
 import json
 from typing import Annotated
 
-from typer import Option
+from typer import Option, Typer
 
 from veilmul.cli.connection import Connection, with_connection
+
+
+def add_model_commands(app: Typer) -> None:
+    app.command()(models)
 
 
 @with_connection

@@ -1,12 +1,16 @@
-"""`veilmul-server publish`."""
+"""The subcommands of `veilmul-server` that make bundles."""
 
 import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Option, Typer
 
 from veilmul_common.manifest import require_model_name
+
+
+def add_model_commands(app: Typer) -> None:
+    app.command()(publish)
 
 
 def publish(

@@ -1,21 +1,21 @@
 """Who is calling."""
 
 import logging
+import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import grpc
 
 from veilmul_common.errors import InputError
 from veilmul_server.errors import Unauthenticated
-from veilmul_server.metrics import Metrics
+from veilmul_server.logs import fields
 from veilmul_server.tenants import Tenant, Tenants, token_hash
 
 _log = logging.getLogger(__name__)
 
-_HEALTH = "/grpc.health.v1.Health/"
-_REFUSED = "the token is missing, wrong or revoked"
+_MISSING_SECONDS = 2.0  # an editor that saves by renaming leaves a moment with no file
 
 
 class Access:
@@ -23,73 +23,56 @@ class Access:
 
     def __init__(self, tenants: Path | Tenants | None) -> None:
         self._path = tenants if isinstance(tenants, Path) else None
-        self._by_token: dict[str, Tenant] | None = None
-        self._stamp = self._file_stamp()
-        if tenants is not None:
-            self._adopt(Tenants.read(tenants) if isinstance(tenants, Path) else tenants)
+        self._lock = threading.Lock()
+        self._stamp = self._path and _stamp(self._path)
+        self._last_seen = time.monotonic()
+        self.is_current = True
+        known = Tenants.read(tenants) if isinstance(tenants, Path) else tenants
+        self._by_token = None if known is None else known.by_token()
 
     def refresh(self) -> None:
-        """Follow the file. While it is unreadable the last good tokens stay in force."""
-        stamp = self._file_stamp()
-        if self._path and stamp != self._stamp:
+        """Follow the file. A damaged one changes nothing, and a deleted one admits nobody."""
+        if self._path is None:
+            return
+        with self._lock:
+            stamp, now = _stamp(self._path), time.monotonic()
+            if stamp:
+                self._last_seen = now
+            elif now - self._last_seen < _MISSING_SECONDS:
+                return
+            if stamp == self._stamp:
+                return
             self._stamp = stamp
             try:
-                self._adopt(Tenants.read(self._path))
+                self._by_token, self.is_current = Tenants.read(self._path).by_token(), True
                 _log.info("tenants reloaded")
             except InputError as error:
-                _log.error("tenants not reloaded: %s", error)
-
-    def admits(self, metadata: Any) -> bool:
-        self.refresh()  # a new token works at once
-        return self._by_token is None or _presented_hash(metadata) in self._by_token
+                self._by_token, self.is_current = self._by_token if stamp else {}, False
+                _log.error("tenants not reloaded", extra=fields(reason=str(error)))
 
     def caller(self, context: grpc.ServicerContext) -> Callable[[], Tenant]:
         """Looks the tenant up anew each time, so that revoking a token also ends its streams."""
         if self._by_token is None:
-            name = "local"
-            if identities := context.peer_identities():
-                name = min(identities).decode(errors="replace")
-            tenant = Tenant.model_construct(name=name)
+            # All of a certificate's names: two certificates may have one of them in common.
+            name = b",".join(sorted(context.peer_identities() or [b"local"]))
+            tenant = Tenant.model_construct(name=name.decode(errors="backslashreplace"))
             return lambda: tenant
-        digest = _presented_hash(context.invocation_metadata())
+        header = str(dict(context.invocation_metadata()).get("authorization", ""))
+        scheme, _, token = header.partition(" ")
+        digest = token_hash(token)
 
         def look_up() -> Tenant:
-            if tenant := (self._by_token or {}).get(digest):
-                return tenant
-            raise Unauthenticated(_REFUSED)
+            tenant = (self._by_token or {}).get(digest)
+            if tenant is None or scheme.lower() != "bearer":
+                raise Unauthenticated("the token is missing, wrong or revoked")
+            return tenant
 
         return look_up
 
-    def _adopt(self, tenants: Tenants) -> None:
-        self._by_token = {
-            digest: tenant for tenant in tenants.tenants for digest in tenant.token_hashes
-        }
 
-    def _file_stamp(self) -> tuple[int, ...] | None:
-        try:
-            status = self._path.stat() if self._path else None
-        except OSError:
-            return None
-        return status and (status.st_ino, status.st_mtime_ns, status.st_size)
-
-
-class RequireToken(grpc.ServerInterceptor):
-    """Guards every service but health, before any message is read."""
-
-    def __init__(self, access: Access, metrics: Metrics) -> None:
-        self._access = access
-        self._metrics = metrics
-
-    def intercept_service(self, continuation: Any, handler_call_details: Any) -> Any:
-        details = handler_call_details
-        if details.method.startswith(_HEALTH) or self._access.admits(details.invocation_metadata):
-            return continuation(details)
-        self._metrics.requests.labels("any", Unauthenticated.code.name).inc()
-        return grpc.stream_stream_rpc_method_handler(
-            lambda _, context: context.abort(Unauthenticated.code, _REFUSED)
-        )
-
-
-def _presented_hash(metadata: Any) -> str:
-    scheme, _, token = dict(metadata).get("authorization", "").partition(" ")
-    return token_hash(token) if scheme.lower() == "bearer" else ""
+def _stamp(path: Path) -> tuple[int, ...] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns, status.st_size

@@ -6,25 +6,23 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import grpc
-import torch
 from google.protobuf.message import DecodeError
 
 from veilmul_common.network import DO_NOT_RETRY
 from veilmul_server.access import Access
+from veilmul_server.engine import OUT_OF_MEMORY
 from veilmul_server.errors import Overloaded, Refusal
 from veilmul_server.logs import fields
 from veilmul_server.metrics import Metrics
-from veilmul_server.store import Store
 from veilmul_server.tenants import Tenant
 
 _log = logging.getLogger(__name__)
 
 
 class Calls:
-    def __init__(self, access: Access, metrics: Metrics, store: Store) -> None:
+    def __init__(self, access: Access, metrics: Metrics) -> None:
         self.access = access
         self.metrics = metrics
-        self._store = store
 
     def unary(
         self, method: str, kind: Any, answer: Callable[[Any, Tenant, grpc.ServicerContext], bytes]
@@ -45,7 +43,10 @@ class Calls:
 
         def abort(code: grpc.StatusCode, reason: str, *, final: bool = False) -> NoReturn:
             self.metrics.requests.labels(method, code.name).inc()
-            _log.info("call refused", extra=fields(method=method, code=code.name, reason=reason))
+            # The complaint about a bad request may quote it, so only its sender sees that.
+            logged = None if code == Refusal.code else reason
+            refused = fields(method=method, code=code.name, reason=logged, peer=context.peer())
+            _log.info("call refused", extra=refused)
             if final:
                 context.set_trailing_metadata((DO_NOT_RETRY,))
             context.abort(code, reason)
@@ -58,9 +59,9 @@ class Calls:
             abort(refusal.code, str(refusal), final=refusal.final)
         except DecodeError:
             abort(Refusal.code, "the request is not a well-formed message")
-        except (torch.OutOfMemoryError, MemoryError):
-            self._store.clear_device()  # gives the client's next try the best chance
-            abort(Overloaded.code, "the server ran out of memory")
+        except OUT_OF_MEMORY:
+            # Final: it was tried on an emptied device, and each further try would empty it again.
+            abort(Overloaded.code, "the server ran out of memory for this call", final=True)
         except Exception:
             _log.exception("call failed", extra=fields(method=method))
             abort(grpc.StatusCode.INTERNAL, "the server failed; see its log", final=True)

@@ -1,10 +1,9 @@
 """The subcommands of `veilmul-server`. Torch is imported only by those that need it."""
 
+import inspect
 import shlex
-import signal
-import threading
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -13,9 +12,11 @@ from veilmul_common.commands import new_app
 from veilmul_common.errors import InputError
 from veilmul_common.network import Address
 from veilmul_common.sizes import size_text
-from veilmul_server import logs, tenants
+from veilmul_server import tenants
 from veilmul_server.hosting.command import add_model_commands
-from veilmul_server.settings import load_settings
+from veilmul_server.probe import require_serving
+from veilmul_server.running import serve_until_signalled
+from veilmul_server.settings import Settings, load_settings
 from veilmul_server.setup_files import CONFIG_NAME, create_deployment
 
 app = new_app("Serve exact integer products to Veilmul clients.")
@@ -27,37 +28,30 @@ Config = Annotated[Path | None, Option(envvar="VEILMUL_CONFIG", help="A TOML fil
 TenantsFile = Annotated[Path | None, Option("--tenants", help="The file of tenants and tokens.")]
 
 
-@app.callback(invoke_without_command=True)
-def serve(
-    context: typer.Context,
-    config: Config = None,
-    listen: Annotated[str | None, Option(help="HOST:PORT; 127.0.0.1:7443 if not set.")] = None,
-    insecure: Annotated[bool, Option("--insecure", help="No TLS. Loopback only.")] = False,
-    tls_cert: Annotated[Path | None, Option(help="The server's certificate chain.")] = None,
-    tls_key: Annotated[Path | None, Option(help="Its private key.")] = None,
-    client_ca: Annotated[Path | None, Option(help="Require certificates signed by this.")] = None,
-    tenants: TenantsFile = None,
-    models: Annotated[Path | None, Option(help="A folder of model bundles to host.")] = None,
-    device: Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.")] = None,
-    device_memory: Annotated[str | None, Option(help="For matrices, such as 60GiB.")] = None,
-    health_listen: Annotated[str | None, Option(help="HOST:PORT for plain gRPC health.")] = None,
-    metrics_listen: Annotated[str | None, Option(help="HOST:PORT for Prometheus.")] = None,
-) -> None:
+def serve(context: typer.Context, config: Config = None, **flags: Any) -> None:
     """Without a subcommand, serve. Each setting is also a VEILMUL_* variable and a config key."""
-    if context.invoked_subcommand:
-        return
-    flags = {**context.params, "config": None, "insecure": insecure or None}
-    settings = load_settings(config, flags)
-    logs.configure(settings.log_level)
-    from veilmul_server.server import Server
+    if not context.invoked_subcommand:
+        serve_until_signalled(load_settings(config, flags))
+    elif any(flag is not None for flag in flags.values()):
+        raise InputError(f"put the options after `{context.invoked_subcommand}`, not before it")
 
-    stopping = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stopping.set())
-    server = Server(settings)
-    while not stopping.wait(0.2):  # a signal may land on another thread and not wake this one
-        pass
-    server.drain()
+
+def _flag(name: str) -> inspect.Parameter:
+    """A setting as an option. It stays text, so that flags, variables and files parse alike."""
+    setting = Settings.model_fields[name]
+    kind = bool if setting.annotation is bool else str
+    option = Option(f"--{name.replace('_', '-')}", help=setting.description)
+    return inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=None,
+        annotation=Annotated[kind | None, option],
+    )
+
+
+*_own, _ = inspect.signature(serve).parameters.values()
+serve.__signature__ = inspect.Signature([*_own, *map(_flag, Settings.model_fields)])  # type: ignore[attr-defined]
+app.callback(invoke_without_command=True)(serve)
 
 
 @app.command()
@@ -76,6 +70,16 @@ def init(
     print(f"Start the server:\n  veilmul-server --config {shlex.quote(str(folder / CONFIG_NAME))}")
     print("Connect (the token is shown only now):")
     print(f"  veilmul.connect({address!r}, ca={ca!r}{cert}, token={token!r})")
+
+
+@app.command()
+def health(
+    address: Annotated[
+        str, Argument(envvar="VEILMUL_HEALTH_LISTEN", help="The plain health port.")
+    ],
+) -> None:
+    """Exit with 0 if the server on this machine is serving. For a container's health check."""
+    require_serving(Address.parse(address))
 
 
 @tokens.command("add")

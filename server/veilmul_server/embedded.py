@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from veilmul_server import logs
@@ -12,9 +13,11 @@ from veilmul_server.settings import Settings
 from veilmul_server.tenants import Tenants
 
 
-def serve(settings: dict[str, Any], **parts: Any) -> None:
+def serve(
+    settings: dict[str, Any], other_tenants: Sequence[dict[str, Any]] = (), **parts: Any
+) -> None:
     logs.configure("warning")
-    authority, tenants = Authority(), Tenants()
+    authority, tenants = Authority(), Tenants.model_validate({"tenants": other_tenants})
     token = tenants.add_token("local", streams=1024)
     identity = authority.server(["127.0.0.1"])
     server = Server(

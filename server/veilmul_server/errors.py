@@ -30,5 +30,11 @@ class OverQuota(Overloaded):
     final = True
 
 
+class Unavailable(Refusal):
+    """Part of the server is being replaced."""
+
+    code = grpc.StatusCode.UNAVAILABLE
+
+
 class Abandoned(Refusal):
     code = grpc.StatusCode.CANCELLED

@@ -33,6 +33,12 @@ class Metrics:
         self.stored_bytes = Gauge(
             "veilmul_stored_bytes", "Matrices' bytes in each tier", ["tier"], registry=registry
         )
+        self.budget_bytes = Gauge(
+            "veilmul_budget_bytes", "Each tier's budget", ["tier"], registry=registry
+        )
+        self.tenants_current = Gauge(
+            "veilmul_tenants_current", "0 while the tenants file is unusable", registry=registry
+        )
         self.device_bytes = Gauge(
             "veilmul_device_memory_bytes", "The device's whole memory", registry=registry
         )

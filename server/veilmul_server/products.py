@@ -11,13 +11,15 @@ from veilmul_common.geometry import Geometry
 from veilmul_common.jit import Bytes
 from veilmul_common.keystream import KEY_BYTES, Keystream
 from veilmul_common.params import MAX_PAYLOAD_BYTES
-from veilmul_server.engine import Engine
+from veilmul_server.engine import Engine, Operand
 from veilmul_server.errors import Refusal
 from veilmul_server.policy import URGENCIES, Task
-from veilmul_server.store import Entry, Store
+from veilmul_server.store import Store
 from veilmul_server.tenants import Tenant
+from veilmul_server.tiers import Entry
 
 _URGENCY = {pb.PRIORITY_URGENT: 0, pb.PRIORITY_NORMAL: 1, pb.PRIORITY_BATCH: 2}
+_NARROWEST = 16  # the engine pads narrower rows, which would multiply what a request takes
 
 
 class Products:
@@ -40,7 +42,8 @@ class Products:
         rows, word_bytes, reply_bytes = product.rows, product.word_bytes, product.reply_bytes
         if word_bytes not in (5, 8) or not word_bytes - 2 <= reply_bytes <= word_bytes:
             raise Refusal("words have 5 or 8 bytes, and a reply leaves off at most 2 of them")
-        if not 0 < rows * max(outputs * reply_bytes, inputs * word_bytes) <= MAX_PAYLOAD_BYTES:
+        row_bytes = max(outputs * reply_bytes, max(inputs, _NARROWEST) * word_bytes)
+        if not 0 < rows * row_bytes <= MAX_PAYLOAD_BYTES:
             raise Refusal(f"a request and its reply must have 1 to {MAX_PAYLOAD_BYTES:,} bytes")
         if product.pad_key:
             values = _dealt_words(product.pad_key, rows, inputs, word_bytes)
@@ -48,10 +51,12 @@ class Products:
             raise Refusal(f"{values.size:,} bytes are not {rows:,} rows of {inputs:,} words")
 
         def compute(joined: Bytes) -> Bytes:
-            operand = self._store.operand(entry)
-            if geometry:
-                return self._engine.convolve(operand, joined, geometry, reply_bytes)
-            return self._engine.multiply(operand, joined, reply_bytes)
+            def multiply(operand: Operand) -> Bytes:
+                if geometry:
+                    return self._engine.convolve(operand, joined, geometry, reply_bytes)
+                return self._engine.multiply(operand, joined, reply_bytes)
+
+            return self._store.device.use(entry, multiply)
 
         urgency = max(_URGENCY.get(product.priority, 1), URGENCIES.index(tenant.priority))
         # A sample is a great many rows already, so convolutions are not merged.

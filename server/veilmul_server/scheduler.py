@@ -7,6 +7,7 @@ then wakes the next.
 
 import threading
 import time
+import traceback
 from collections import deque
 
 import numpy as np
@@ -44,9 +45,9 @@ class Scheduler:
         """Wait for a turn and return the task's product."""
         task.woken.acquire()
         with self._lock:
-            # Bounded for each tenant and class, so that no bulk job can shut others out.
-            ahead = sum((t.tenant, t.urgency) == (task.tenant, task.urgency) for t in self._waiting)
-            if ahead >= self._queue_limit:
+            if self._is_full_for(task):
+                self._drop_unwanted()
+            if self._is_full_for(task):
                 raise Overloaded("the server's queue is full")
             self._waiting.append(task)
             if not self._busy:
@@ -58,11 +59,19 @@ class Scheduler:
             return task.outcome
         raise task.outcome or Abandoned()
 
-    def _pass_turn(self) -> None:
+    def _is_full_for(self, task: Task) -> bool:
+        """Bounded for each tenant and class, so that no bulk job can shut others out."""
+        ahead = sum((t.tenant, t.urgency) == (task.tenant, task.urgency) for t in self._waiting)
+        return ahead >= self._queue_limit
+
+    def _drop_unwanted(self) -> None:
         for task in [task for task in self._waiting if not task.wanted()]:
             self._waiting.remove(task)
             task.outcome = Abandoned("the call was cancelled or its deadline passed")
             task.woken.release()
+
+    def _pass_turn(self) -> None:
+        self._drop_unwanted()
         self._busy = bool(self._waiting)
         if self._busy:
             task = self._policy.pick(self._waiting)
@@ -77,16 +86,9 @@ class Scheduler:
         batch, start = [leader, *companions], time.monotonic()
         rows = sum(len(task.values) for task in batch)
         try:
-            values = (
-                np.concatenate([task.values for task in batch]) if companions else leader.values
-            )
-            result, row = leader.compute(values), 0
-            for task in batch:
-                task.outcome = result[row : row + len(task.values)]
-                row += len(task.values)
-        except Exception as error:
-            for task in batch:
-                task.outcome = error
+            if not _compute(batch) and companions:
+                for task in batch:  # alone, so that no call fails for another's sake
+                    _compute([task])
         finally:
             now = time.monotonic()
             with self._lock:
@@ -102,3 +104,19 @@ class Scheduler:
             self._metrics.queue_seconds.observe(start - task.arrived)
         self._metrics.compute_seconds.observe(now - start)
         self._metrics.batch_rows.observe(rows)
+
+
+def _compute(batch: list[Task]) -> bool:
+    """Give each task its outcome, and say whether that is a product."""
+    try:
+        parts = [task.values for task in batch]
+        result, row = batch[0].compute(np.concatenate(parts) if parts[1:] else parts[0]), 0
+        for task in batch:
+            task.outcome = result[row : row + len(task.values)]
+            row += len(task.values)
+    except Exception as error:
+        traceback.clear_frames(error.__traceback__)  # they hold the attempt's device memory
+        for task in batch:
+            task.outcome = error
+        return False
+    return True

@@ -1,14 +1,15 @@
 """Putting a server together, starting it and stopping it."""
 
+import contextlib
+import importlib.util
 import logging
-import ssl
 import threading
 import uuid
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self
+from typing import Self
 
 import grpc
-import prometheus_client
 import psutil
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
@@ -16,12 +17,14 @@ from grpc_reflection.v1alpha import reflection
 from veilmul_common import wire
 from veilmul_common.errors import InputError
 from veilmul_common.manifest import MODELS_SERVICE
-from veilmul_common.network import GRPC_OPTIONS, KEEPALIVE_MS, Address
-from veilmul_server.access import Access, RequireToken
+from veilmul_common.network import GRPC_OPTIONS, KEEPALIVE_MS
+from veilmul_server import listeners
+from veilmul_server.access import Access
 from veilmul_server.calls import Calls
 from veilmul_server.certificates import Identity
 from veilmul_server.engine import Engine
 from veilmul_server.engine.selftest import choose_device, choose_engine
+from veilmul_server.gate import Gate
 from veilmul_server.hosting.catalog import Catalog
 from veilmul_server.hosting.service import ModelService
 from veilmul_server.logs import fields
@@ -30,18 +33,20 @@ from veilmul_server.policy import FairPolicy
 from veilmul_server.scheduler import Scheduler
 from veilmul_server.service import Service
 from veilmul_server.settings import Settings
-from veilmul_server.store import Budgets, Store
+from veilmul_server.store import Store
 from veilmul_server.tenants import Tenants
+from veilmul_server.tiers import Budgets
 
 _log = logging.getLogger(__name__)
 
 _SERVER_OPTIONS = (
     *GRPC_OPTIONS,
-    ("grpc.so_reuseport", 0),  # or a second server binds the same port without complaint
+    listeners.OWN_PORT,
     ("grpc.http2.min_ping_interval_without_data_ms", KEEPALIVE_MS // 2),
 )
 _QUIET_SECONDS = 1.0  # a drain is over once no request has come for this long
 _CHORE_SECONDS = 0.5
+_CATALOG_SECONDS = 5.0
 
 
 class Server:
@@ -57,41 +62,39 @@ class Server:
         policy: FairPolicy | None = None,
         interceptors: tuple[grpc.ServerInterceptor, ...] = (),
     ) -> None:
-        credentials = None if settings.insecure else _credentials(settings, identity)
+        credentials = None if settings.insecure else listeners.tls_credentials(settings, identity)
         wire.keep_freed_buffers()
         self._settings = settings
         self._access = Access(tenants or settings.tenants)
-        self.engine = engine or choose_engine(settings.device)
-        self.metrics = Metrics()
+        self.engine = engine or _engine(settings)
         self.store = Store(self.engine, _budgets(settings, self.engine))
+        self.metrics = self._gauged_metrics()
         scheduler = Scheduler(policy or FairPolicy(), self.metrics, settings.queue_limit)
+        calls = Calls(self._access, self.metrics)
+        self._gate = Gate(calls)
         deployment = settings.deployment or uuid.uuid4().hex
-        calls = Calls(self._access, self.metrics, self.store)
         self._service = Service(self.engine, self.store, scheduler, calls, deployment)
         catalog = Catalog(settings.models, self.store)
-        models = ModelService(catalog, scheduler, calls, str(choose_device(settings.device)))
+        own_device = "cpu" if settings.ray else str(choose_device(settings.device))
         self._health = health.HealthServicer()
         self._health.set(wire.SERVICE, health_pb2.HealthCheckResponse.SERVING)
-        self._grpc = grpc.server(
-            ThreadPoolExecutor(settings.max_streams, "veilmul-call"),
-            interceptors=[RequireToken(self._access, self.metrics), *interceptors],
-            options=_SERVER_OPTIONS,
-            maximum_concurrent_rpcs=settings.max_streams,
+        self._grpc = self._grpc_server(
+            ModelService(catalog, scheduler, calls, own_device), interceptors
         )
-        for name, service in ((wire.SERVICE, self._service), (MODELS_SERVICE, models)):
-            handlers = grpc.method_handlers_generic_handler(name, service.handlers())
-            self._grpc.add_generic_rpc_handlers([handlers])
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._grpc)
-        services = (wire.SERVICE, MODELS_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME)
-        reflection.enable_server_reflection(services, self._grpc)
-        self.address = _bind(self._grpc, settings.listen, credentials)
-        self._plain_health = grpc.server(ThreadPoolExecutor(4), options=(("grpc.so_reuseport", 0),))
-        self.health_address = self._serve_plain_health()
-        self._metrics_server: Any = None
-        self.metrics_address = self._serve_metrics()
-        self._stopped = threading.Event()
-        self._grpc.start()
-        threading.Thread(target=self._do_chores, name="veilmul-chores", daemon=True).start()
+        with contextlib.ExitStack() as at_stop:  # if one port is taken, the others are let go
+            self.address = listeners.listen(self._grpc, settings.listen, credentials, at_stop)
+            self.metrics_address = settings.metrics_listen and listeners.serve_metrics(
+                self.metrics.registry, settings.metrics_listen, at_stop
+            )
+            self.health_address = settings.health_listen and listeners.serve_plain_health(
+                self._health, settings.health_listen, at_stop
+            )
+            at_stop.callback(_repeat(self._tidy, _CHORE_SECONDS).set)
+            # By itself, since reading a large bundle takes long.
+            at_stop.callback(_repeat(catalog.refresh, _CATALOG_SECONDS).set)
+            self._at_stop = at_stop.pop_all()
+
+    def announce(self) -> None:
         started = fields(
             address=self.address, device=self.engine.device_name, engine=self.engine.name,
             health=self.health_address, metrics=self.metrics_address,
@@ -100,22 +103,18 @@ class Server:
 
     def drain(self) -> None:
         """Take no new calls, let running jobs finish, and stop."""
-        _log.info("draining")
         self._health.enter_graceful_shutdown()
         self._service.draining = True
         ended = self._grpc.stop(self._settings.drain_seconds)
+        _log.info("draining")
         # Clients keep idle streams open, so the end of the last call cannot be waited for.
-        while self._service.idle_seconds < _QUIET_SECONDS and not ended.wait(0.05):
+        while not ended.wait(0.05) and self._gate.quiet_seconds < _QUIET_SECONDS:
             pass
         self.stop()
+        _log.info("stopped")
 
     def stop(self) -> None:
-        self._stopped.set()
-        self._grpc.stop(None).wait()
-        self._plain_health.stop(None).wait()
-        if self._metrics_server:
-            self._metrics_server.shutdown()
-            self._metrics_server.server_close()
+        self._at_stop.close()
 
     def __enter__(self) -> Self:
         return self
@@ -123,70 +122,68 @@ class Server:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    def _serve_plain_health(self) -> str | None:
-        """Kubernetes' gRPC probe speaks no TLS."""
-        if not self._settings.health_listen:
-            return None
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._plain_health)
-        address = _bind(self._plain_health, self._settings.health_listen, None)
-        self._plain_health.start()
-        return address
+    def _grpc_server(
+        self, models: ModelService, interceptors: tuple[grpc.ServerInterceptor, ...]
+    ) -> grpc.Server:
+        server = grpc.server(
+            ThreadPoolExecutor(self._settings.max_streams, "veilmul-call"),
+            interceptors=[self._gate, *interceptors],
+            options=_SERVER_OPTIONS,
+            maximum_concurrent_rpcs=self._settings.max_streams,
+        )
+        for name, service in ((wire.SERVICE, self._service), (MODELS_SERVICE, models)):
+            handlers = grpc.method_handlers_generic_handler(name, service.handlers())
+            server.add_generic_rpc_handlers([handlers])
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
+        services = (wire.SERVICE, MODELS_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME)
+        reflection.enable_server_reflection(services, server)
+        return server
 
-    def _serve_metrics(self) -> str | None:
-        self.metrics.device_bytes.set(self.engine.memory)
+    def _gauged_metrics(self) -> Metrics:
+        metrics = Metrics()
+        metrics.device_bytes.set(self.engine.memory)
+        metrics.tenants_current.set_function(lambda: self._access.is_current)
         for tier in self.store.tier_bytes():
-            self.metrics.stored_bytes.labels(tier).set_function(
+            metrics.budget_bytes.labels(tier).set(getattr(self.store.budgets, tier))
+            metrics.stored_bytes.labels(tier).set_function(
                 lambda tier=tier: self.store.tier_bytes()[tier]  # type: ignore[misc]
             )
-        if not self._settings.metrics_listen:
-            return None
-        address = Address.parse(self._settings.metrics_listen)
-        try:
-            self._metrics_server, _ = prometheus_client.start_http_server(
-                address.port, address.host, self.metrics.registry
-            )
-        except OSError as error:
-            raise InputError(f"cannot listen on {address}: {error.strerror}") from None
-        return str(Address(address.host, self._metrics_server.server_port))
+        return metrics
 
-    def _do_chores(self) -> None:
-        while not self._stopped.wait(_CHORE_SECONDS):
-            self._access.refresh()
-            self.store.expire(self._settings.expire_seconds)
+    def _tidy(self) -> None:
+        self._access.refresh()
+        self._gate.cancel_silent(self._settings.idle_seconds)
+        self.store.expire(self._settings.expire_seconds)
 
 
-def _bind(server: grpc.Server, listen: str, credentials: grpc.ServerCredentials | None) -> str:
-    try:
-        if credentials:
-            port = server.add_secure_port(listen, credentials)
-        else:
-            port = server.add_insecure_port(listen)
-    except RuntimeError:
-        raise InputError(f"cannot listen on {listen}: is the port in use?") from None
-    return str(Address(Address.parse(listen).host, port))
+def _repeat(chore: Callable[[], None], seconds: float) -> threading.Event:
+    """Until the event is set."""
+    stopped = threading.Event()
+
+    def run() -> None:
+        while not stopped.wait(seconds):
+            try:
+                chore()
+            except Exception:
+                _log.exception("a chore failed")
+
+    threading.Thread(target=run, name="veilmul-chores", daemon=True).start()
+    return stopped
 
 
-def _credentials(settings: Settings, identity: Identity | None) -> grpc.ServerCredentials:
-    try:
-        if identity is None:
-            if not (settings.tls_cert and settings.tls_key):
-                raise InputError(
-                    "TLS needs --tls-cert and --tls-key. `veilmul-server init` makes them; "
-                    "--insecure serves without TLS, on loopback only."
-                )
-            # gRPC would report a bad pair only as a port that it cannot bind.
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
-            identity = Identity(settings.tls_cert.read_bytes(), settings.tls_key.read_bytes())
-        roots = settings.client_ca.read_bytes() if settings.client_ca else None
-    except OSError as error:
-        raise InputError(f"cannot use the TLS certificate and key: {error}") from None
-    return grpc.ssl_server_credentials([(identity.key, identity.cert)], roots, roots is not None)
+def _engine(settings: Settings) -> Engine:
+    if not settings.ray:
+        return choose_engine(settings.device)
+    if not importlib.util.find_spec("ray"):
+        raise InputError("--ray needs Veilmul's [ray] extra installed")
+    from veilmul_server.engine.sharded import ShardedEngine
+
+    return ShardedEngine(settings.ray, settings.device)
 
 
 def _budgets(settings: Settings, engine: Engine) -> Budgets:
     # The rest of the device is for products in progress, and on a CPU for the host tier too.
-    device_share = 0.5 if engine.device_name == "CPU" else 0.8
+    device_share = 0.5 if engine.device_name.endswith("CPU") else 0.8
     return Budgets(
         settings.device_memory or int(engine.memory * device_share),
         settings.host_memory or psutil.virtual_memory().total // 4,

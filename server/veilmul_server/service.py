@@ -1,10 +1,6 @@
 """The gRPC handlers."""
 
-import contextlib
 import logging
-import threading
-import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from typing import Any
@@ -17,7 +13,6 @@ from veilmul_common.jit import Bytes
 from veilmul_common.params import PROTOCOL_VERSION
 from veilmul_server.calls import Calls
 from veilmul_server.engine import Engine
-from veilmul_server.errors import Overloaded
 from veilmul_server.logs import fields
 from veilmul_server.products import Products
 from veilmul_server.scheduler import Scheduler
@@ -46,10 +41,6 @@ class Service:
         self._products = Products(engine, store)
         self._version = version("veilmul")
         self._computed = calls.metrics.requests.labels("Compute", "OK")
-        self._lock = threading.Lock()
-        self._streams: Counter[str] = Counter()
-        self._at_work: set[object] = set()
-        self._last_reply = 0.0
         self.draining = False
 
     def handlers(self) -> dict[str, Any]:
@@ -58,10 +49,6 @@ class Service:
             "Release": self._calls.unary("Release", pb.ReleaseRequest, self.release),
             "Compute": grpc.stream_stream_rpc_method_handler(self.compute),
         }
-
-    @property
-    def idle_seconds(self) -> float:
-        return 0.0 if self._at_work else time.monotonic() - self._last_reply
 
     def describe(self, request: pb.DescribeRequest, tenant: Tenant, _: object) -> bytes:
         ids = fields(
@@ -89,9 +76,8 @@ class Service:
         caller = self._calls.access.caller(context)
         upload: Upload | None = None
         try:
-            with self._calls.refusals("Compute", context), self._counted_stream(caller()):
+            with self._calls.refusals("Compute", context):
                 for message in requests:
-                    self._at_work.add(context)
                     values, request = wire.unframe(message, pb.Request)
                     tenant = caller()
                     if request.HasField("part"):
@@ -105,10 +91,7 @@ class Service:
                     self._metrics.received_bytes.inc(len(message))
                     self._metrics.sent_bytes.inc(len(reply))
                     yield reply
-                    self._last_reply = time.monotonic()
-                    self._at_work.discard(context)
         finally:
-            self._at_work.discard(context)
             if upload:
                 upload.abandon()
 
@@ -120,19 +103,6 @@ class Service:
             return pb.Reply(missing=True, draining=self.draining).SerializeToString()
         result = self._scheduler.run(self._products.task(tenant, entry, product, values, wanted))
         return wire.frame(result.reshape(-1), pb.Reply(draining=True) if self.draining else None)
-
-    @contextlib.contextmanager
-    def _counted_stream(self, tenant: Tenant) -> Iterator[None]:
-        with self._lock:
-            if self._streams[tenant.name] >= tenant.streams:
-                raise Overloaded(f"this tenant has its limit of {tenant.streams} streams open")
-            self._streams[tenant.name] += 1
-        try:
-            with self._metrics.streams.track_inprogress():
-                yield
-        finally:
-            with self._lock:
-                self._streams[tenant.name] -= 1
 
 
 def _id_text(identity: bytes) -> str:

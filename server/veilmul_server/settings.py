@@ -9,7 +9,6 @@ from pydantic import (
     DirectoryPath,
     Field,
     FilePath,
-    PositiveFloat,
     PositiveInt,
     ValidationError,
     model_validator,
@@ -22,34 +21,62 @@ from veilmul_server.tenants import Size, describe_errors
 
 Listen = Annotated[str, AfterValidator(lambda text: str(Address.parse(text)))]
 
+Seconds = Annotated[float, Field(gt=0, le=1e9)]
+
 _PATHS = ("tls_cert", "tls_key", "client_ca", "tenants", "models", "spill_folder")
 
 
 class Settings(BaseSettings):
-    """docs/operations.md describes each."""
+    """Each is also a flag, whose help is the text below it."""
 
-    model_config = SettingsConfigDict(env_prefix="VEILMUL_", extra="forbid", env_ignore_empty=True)
+    model_config = SettingsConfigDict(
+        env_prefix="VEILMUL_", extra="forbid", env_ignore_empty=True, use_attribute_docstrings=True
+    )
 
     listen: Listen = "127.0.0.1:7443"
+    """HOST:PORT for clients; 127.0.0.1:7443 if not set."""
     insecure: bool = False
+    """No TLS. Loopback only."""
     tls_cert: FilePath | None = None
+    """The server's certificate chain."""
     tls_key: FilePath | None = None
+    """Its private key."""
     client_ca: FilePath | None = None
+    """Require client certificates signed by this."""
     tenants: FilePath | None = None
+    """The file of tenants and tokens."""
     models: DirectoryPath | None = None
+    """A folder of model bundles to host."""
     health_listen: Listen | None = None
+    """HOST:PORT for gRPC health without TLS."""
     metrics_listen: Listen | None = None
+    """HOST:PORT for Prometheus."""
     deployment: str | None = None
-    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    """An id that replicas share, and a dealer must not."""
+    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:(0|[1-9]\d?))?)$")
+    """auto, cpu, cuda or cuda:N."""
+    ray: Listen | None = None
+    """HOST:PORT of a Ray cluster to shard matrices over."""
     device_memory: Size | None = None
+    """For matrices on the device, such as 60GiB."""
     host_memory: Size | None = None
+    """For uploads in host memory."""
     disk_space: Size = 256 << 30
+    """For uploads that host memory has no room for."""
     spill_folder: DirectoryPath | None = None
-    expire_seconds: PositiveFloat = 3600
-    drain_seconds: PositiveFloat = 25
+    """Where those go."""
+    expire_seconds: Seconds = 3600
+    """An upload unused for this long is dropped."""
+    idle_seconds: Seconds = 300
+    """A call whose client is silent for this long is ended."""
+    drain_seconds: Seconds = 25
+    """How long running jobs get after SIGTERM."""
     max_streams: PositiveInt = 1024
+    """Open calls, of all tenants together."""
     queue_limit: PositiveInt = 128
+    """Waiting chunks, for each tenant and priority."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """debug, info, warning or error."""
 
     @model_validator(mode="after")
     def _refuse_unsafe(self) -> Self:
@@ -63,6 +90,8 @@ class Settings(BaseSettings):
                 "off loopback the server needs --tenants or --client-ca; "
                 "`veilmul-server init` makes all that it needs"
             )
+        if self.ray and ":" in self.device:
+            raise ValueError("Ray gives each worker its GPU, so --device cannot name one")
         return self
 
 
@@ -81,5 +110,7 @@ def _read_config(path: Path) -> dict[str, Any]:
         values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"cannot read the config file {path}: {error}") from None
+    if unknown := values.keys() - Settings.model_fields.keys():
+        raise InputError(f"{path}: {min(unknown)!r} is not a setting")
     # Paths are relative to the file, so that its folder can be moved or mounted anywhere.
     return values | {name: path.parent / str(values[name]) for name in _PATHS if name in values}

@@ -20,8 +20,10 @@ def create_deployment(
     token = tenants.add_token(tenant)
     server = authority.server([*hosts, "localhost", "127.0.0.1"])
     on_loopback = all(Address(host, port).is_loopback for host in hosts)
+    everywhere = "::" if any(":" in host for host in hosts) else "0.0.0.0"
+    loopback = "127.0.0.1" if hosts[0] == "localhost" else hosts[0]
     config = {
-        "listen": str(Address("127.0.0.1" if on_loopback else "0.0.0.0", port)),
+        "listen": str(Address(loopback if on_loopback else everywhere, port)),
         "tls_cert": "server.pem",
         "tls_key": "server.key",
         "tenants": "tenants.json",

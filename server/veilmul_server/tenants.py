@@ -6,11 +6,20 @@ import hashlib
 import os
 import secrets
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from veilmul_common.errors import InputError
 from veilmul_common.sizes import parse_size
@@ -29,7 +38,7 @@ class Tenant(BaseModel):
     """The highest that its calls are given."""
     stored_bytes: Size = 64 << 30
     streams: PositiveInt = 256
-    token_hashes: list[str] = []
+    token_hashes: list[Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]] = []
 
 
 class Tenants(BaseModel):
@@ -37,6 +46,15 @@ class Tenants(BaseModel):
 
     version: Literal[1] = 1
     tenants: list[Tenant] = []
+
+    @model_validator(mode="after")
+    def _refuse_repeats(self) -> Self:
+        """A repeated name would join two tenants, and a repeated token outlive its revocation."""
+        listed = Counter(f"tenant {tenant.name}" for tenant in self.tenants)
+        listed.update(f"token {token_id(h)}" for t in self.tenants for h in t.token_hashes)
+        if repeated := [what for what, times in listed.items() if times > 1]:
+            raise ValueError(f"{repeated[0]} is listed twice")
+        return self
 
     @classmethod
     def read(cls, path: Path) -> "Tenants":
@@ -46,6 +64,9 @@ class Tenants(BaseModel):
             raise InputError(f"cannot read the tenants file {path}: {error}") from None
         except ValidationError as error:
             raise InputError(f"{path}: {describe_errors(error)}") from None
+
+    def by_token(self) -> dict[str, Tenant]:
+        return {digest: tenant for tenant in self.tenants for digest in tenant.token_hashes}
 
     def add_token(self, name: str, **allowance: object) -> str:
         """A new token for a new or known tenant. It is not kept, so it can be shown only once."""
@@ -73,6 +94,7 @@ class Tenants(BaseModel):
 @contextlib.contextmanager
 def editing(path: Path) -> Iterator[Tenants]:
     """Change the file in one step. Under a lock, or one edit could undo another's revocation."""
+    path = path.resolve()  # or a link would be replaced, and the file behind it left as it was
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)
@@ -81,12 +103,15 @@ def editing(path: Path) -> Iterator[Tenants]:
         with tempfile.TemporaryDirectory(dir=path.parent) as drafts:
             draft = Path(drafts, path.name)
             draft.touch(0o600)
-            draft.write_text(tenants.model_dump_json(indent=2) + "\n", encoding="utf-8")
+            with draft.open("w", encoding="utf-8") as file:
+                print(tenants.model_dump_json(indent=2), file=file, flush=True)
+                os.fsync(file.fileno())
             if path.exists():  # the server may run as another user, and must still read it
                 before = path.stat()
                 draft.chmod(before.st_mode)
                 os.chown(draft, before.st_uid, before.st_gid)
             draft.replace(path)
+        os.fsync(folder)  # a revocation must outlast a power cut
     finally:
         os.close(folder)
 

@@ -26,6 +26,7 @@ _PASSING = (
     grpc.StatusCode.RESOURCE_EXHAUSTED,
     grpc.StatusCode.CANCELLED,
     grpc.StatusCode.INTERNAL,  # what a proxy makes of a stream that broke behind it
+    grpc.StatusCode.UNKNOWN,  # "Stream removed": the connection closed under it
     grpc.StatusCode.ABORTED,
 )
 _REFUSALS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.OUT_OF_RANGE)
@@ -33,6 +34,13 @@ _REFUSALS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.OUT_OF_RANGE)
 
 class Interrupted(UnavailableError):
     """A failure that may pass, so that the work is worth trying again."""
+
+    waited = 0.0
+    """Seconds spent on the reply that never came."""
+
+
+class Busy(Interrupted):
+    """The server is there, but full."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +82,8 @@ class Endpoint:
         trailers: Any = error.trailing_metadata() or ()
         final = DO_NOT_RETRY in trailers
         kind = Interrupted if error.code() in _PASSING and not final else UnavailableError
+        if kind is Interrupted and error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
+            kind = Busy
         return kind(f"{self.address}: {details} ({error.code().name})")
 
     def _credentials(self) -> grpc.ChannelCredentials:

@@ -15,7 +15,7 @@ from veilmul.net.channel import Endpoint, Interrupted
 from veilmul.stats import Tally
 from veilmul_common import veilmul_pb2 as pb
 from veilmul_common import wire
-from veilmul_common.errors import IntegrityError, UnavailableError
+from veilmul_common.errors import IntegrityError, UnavailableError, VeilmulError
 from veilmul_common.jit import Bytes
 
 _IDLE_SECONDS = 10  # an open stream holds a thread on the server
@@ -51,6 +51,11 @@ class Stream:
         self.unanswered = 0
         self.reusable = True
         self.deadline = math.inf
+        self.patience = link.timeout  # seconds for the next reply
+
+    @property
+    def ended(self) -> bool:
+        return self._replies.done()
 
     def send(self, message: bytes, tally: Tally) -> None:
         self.unanswered += 1
@@ -59,7 +64,7 @@ class Stream:
         self._outbox.put(message)
 
     def receive(self, tally: Tally) -> Bytes:
-        self.deadline = deadline = time.monotonic() + self.link.timeout
+        self.deadline = deadline = time.monotonic() + self.patience
         try:
             message = next(self._replies)
         except StopIteration:
@@ -67,10 +72,11 @@ class Stream:
         except grpc.RpcError as error:
             if time.monotonic() >= deadline:
                 raise self.link.timed_out() from None
-            raise self.link.endpoint.translate(error) from None
+            raise self.link.failure(error, since=deadline - self.patience) from None
         finally:
             self.deadline = math.inf
         self.unanswered -= 1
+        self.patience = self.link.timeout
         tally.counts["bytes_received"] += len(message)
         values, reply = parse(message, pb.Reply)
         if reply.draining:
@@ -101,21 +107,25 @@ class Link:
 
     def call(self, method: str, request: Message, timeout: float | None = None) -> bytes:
         """One try at a unary method, which is named as "service/method"."""
+        start = time.monotonic()
         try:
             stub: Any = self._channel.unary_unary(f"/{method}")
             return stub(request.SerializeToString(), timeout or self.timeout, self.metadata)
         except grpc.RpcError as error:
-            raise self.endpoint.translate(error) from None
+            raise self.failure(error, since=start) from None
         except ValueError:  # gRPC's word for a channel that another thread has just closed
             raise Interrupted("the client is closed") from None
 
     @contextlib.contextmanager
-    def stream(self) -> Iterator[Stream]:
+    def stream(self, patience: float | None = None) -> Iterator[Stream]:
+        """`patience` is the time for its first reply, if less than the whole timeout is left."""
         with self._lock:
             if self.closed.is_set():
                 raise Interrupted("the client is closed")
+            while self._idle and self._idle[-1].ended:  # each would cost a retry and its pause
+                self._drop(self._idle[-1])
             stream = self._idle.pop() if self._idle else Stream(self)
-            stream.deadline = math.inf
+            stream.deadline, stream.patience = math.inf, patience or self.timeout
             self._streams.add(stream)
         try:
             yield stream
@@ -126,6 +136,12 @@ class Link:
                 else:
                     stream.deadline = time.monotonic() + _IDLE_SECONDS
                     self._idle.append(stream)
+
+    def failure(self, error: grpc.RpcError, *, since: float) -> VeilmulError:
+        failure = self.endpoint.translate(error)
+        if isinstance(failure, Interrupted):
+            failure.waited = time.monotonic() - since
+        return failure
 
     def timed_out(self) -> UnavailableError:
         return UnavailableError(

@@ -1,11 +1,12 @@
 """Running a job's chunks over streams, so that masking, transfer, products and checks overlap."""
 
 import contextlib
+import math
 import random
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from google.protobuf.message import Message
@@ -24,6 +25,7 @@ _STREAMS = min(max(CORES, 2), 8)
 _BYTES_IN_FLIGHT = 12 << 20  # for each stream
 _LARGEST_CHUNK_BYTES = 4 * CHUNK_BYTES
 _CHUNKS_TO_OVERLAP = 8
+_LAST_TRY_SECONDS = 0.05
 _MOST_RESTORES = 8  # without a chunk finishing
 
 
@@ -62,49 +64,70 @@ def upload(link: Link, matrix: Stored, meter: Meter) -> None:
     try:
         while True:
             try:
-                with link.stream() as stream:
-                    return matrix.upload(stream, tally, seen_uploads=uploads)
+                with link.stream(patience.left) as stream:
+                    matrix.upload(stream, tally, seen_uploads=uploads)
+                    return
             except Interrupted as error:
                 patience.wait(error, tally)
     finally:
         meter.add(tally, timed=False)
 
 
-def call(link: Link, method: str, request: Message, meter: Meter) -> bytes:
+def call(
+    link: Link,
+    method: str,
+    request: Message,
+    meter: Meter,
+    *,
+    retrying: type[Interrupted] = Interrupted,
+) -> bytes:
     """A unary call, retried while the failure may pass."""
     patience, tally = _Patience(link), Tally()
     try:
         while True:
             try:
-                reply = link.call(method, request)
+                reply = link.call(method, request, patience.left)
                 tally.counts.update(
                     messages=1, bytes_sent=request.ByteSize(), bytes_received=len(reply)
                 )
                 return reply
-            except Interrupted as error:
+            except retrying as error:
                 patience.wait(error, tally)
     finally:
         meter.add(tally, timed=False)
 
 
 class _Patience:
-    """Backs off between attempts, until `timeout` has passed with no progress."""
+    """Backs off between attempts, until `timeout` has passed with no progress.
+
+    A job's workers share one: while any gets on, the others' failures are no reason to stop.
+    """
 
     def __init__(self, link: Link) -> None:
         self._link = link
         self.progressed()
 
+    @property
+    def left(self) -> float | None:
+        """Seconds for the next attempt's first reply, or None if nothing has failed."""
+        deadline = self._deadline
+        return deadline and max(deadline - time.monotonic(), _LAST_TRY_SECONDS)
+
     def progressed(self) -> None:
         self._deadline: float | None = None
+        self._progressed_at = time.monotonic()
         self._pause = 0.0  # the first failure is usually just a stale stream
 
-    def wait(self, error: Interrupted, tally: Tally) -> None:
+    def wait(self, error: Interrupted, tally: Tally, wake: threading.Event | None = None) -> None:
         now = time.monotonic()
-        deadline = self._deadline = self._deadline or now + self._link.timeout
-        if now >= deadline:
-            raise UnavailableError(f"{self._link.timed_out()}. Last: {error}") from None
-        if self._link.closed.wait(min(self._pause * random.uniform(0.5, 1), deadline - now)):
+        stalled_at = max(now - error.waited, self._progressed_at)
+        deadline = self._deadline = self._deadline or stalled_at + self._link.timeout
+        pause = self._pause * random.uniform(0.5, 1)
+        (wake or self._link.closed).wait(min(pause, deadline - now))
+        if self._link.closed.is_set():
             raise VeilmulError("the client was closed during the call") from None
+        if (self.left or math.inf) <= _LAST_TRY_SECONDS:
+            raise UnavailableError(f"{self._link.timed_out()}. Last: {error}") from None
         self._pause = min(1.0, max(0.02, 2 * self._pause))
         tally.counts["retries"] += 1
 
@@ -114,8 +137,11 @@ class _Run:
         self._link = link
         self._job = job
         self._meter = meter
-        self._unclaimed = iter(range(job.chunks))
-        self._claim_lock = threading.Lock()
+        self._patience = _Patience(link)
+        self._lock = threading.Lock()
+        self._unclaimed = deque(range(job.chunks))
+        self._unfinished = job.chunks
+        self._over = threading.Event()
         self._errors: list[BaseException] = []
         self._streams: set[Stream] = set()
         self._workers = min(_STREAMS, job.chunks)
@@ -140,30 +166,44 @@ class _Run:
 
     def _fail(self, error: BaseException) -> None:
         self._errors.append(error)
-        for stream in list(self._streams):
-            stream.close()
+        self._over.set()
+        with self._lock:  # or a stream might be back in the pool, and another call's by now
+            for stream in self._streams:
+                stream.close()
 
     def _work(self) -> None:
-        tally, patience = Tally(), _Patience(self._link)
+        tally = Tally()
         mine: deque[int] = deque()
         try:
-            while not self._errors:
+            while self._claim(mine):
                 try:
-                    with self._link.stream() as stream:
-                        self._streams.add(stream)
-                        try:
-                            return self._pump(stream, mine, patience, tally)
-                        finally:
-                            self._streams.discard(stream)
+                    with self._stream() as stream:
+                        return self._pump(stream, mine, tally)
                 except Interrupted as error:
+                    # A worker whose stream is still open can do these: the server may be draining,
+                    # or the tenant at its limit of streams.
+                    with self._lock:
+                        self._unclaimed.extendleft(reversed(mine))
+                    mine.clear()
                     if not self._errors:
-                        patience.wait(error, tally)
+                        self._patience.wait(error, tally, wake=self._over)
         except BaseException as error:
             self._fail(error)
         finally:
             self._meter.add(tally, timed=not self._job.is_setup)
 
-    def _pump(self, stream: Stream, mine: deque[int], patience: _Patience, tally: Tally) -> None:
+    @contextlib.contextmanager
+    def _stream(self) -> Iterator[Stream]:
+        with self._link.stream(self._patience.left) as stream:
+            with self._lock:
+                self._streams.add(stream)
+            try:
+                yield stream
+            finally:
+                with self._lock:
+                    self._streams.remove(stream)
+
+    def _pump(self, stream: Stream, mine: deque[int], tally: Tally) -> None:
         """Keep a window of chunks in flight. `mine` holds those claimed and not yet finished."""
         flying: deque[Step] = deque()
         uploads: dict[Stored, int] = {}
@@ -184,27 +224,31 @@ class _Run:
                 for _ in flying[0].matrices:
                     replies.append(stream.receive(tally))
             except MatrixMissing:
-                restores += 1
-                if restores > _MOST_RESTORES:
+                if restores >= _MOST_RESTORES:
                     raise UnavailableError("the server keeps losing the matrix") from None
                 lost = flying[0].matrices[len(replies)]
                 flying.clear()
                 _discard_replies(stream, tally)
-                lost.upload(stream, tally, seen_uploads=uploads.pop(lost))
+                # Behind a balancer, another worker's upload may have gone to another replica.
+                restores += lost.upload(stream, tally, seen_uploads=uploads.pop(lost))
                 tally.counts["retries"] += 1
                 continue
             tally.lap("wait")
             flying.popleft().finish(replies, tally)
             mine.popleft()
             restores = 0
-            patience.progressed()
+            self._patience.progressed()
+            with self._lock:
+                self._unfinished -= 1
+                if not self._unfinished:
+                    self._over.set()
 
     def _claim(self, mine: deque[int]) -> bool:
-        with self._claim_lock:
-            index = next(self._unclaimed, None)
-        if index is not None:
-            mine.append(index)
-        return index is not None
+        with self._lock:
+            if self._errors or not self._unclaimed:
+                return False
+            mine.append(self._unclaimed.popleft())
+            return True
 
 
 def _discard_replies(stream: Stream, tally: Tally) -> None:

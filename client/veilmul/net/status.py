@@ -3,8 +3,10 @@
 import re
 from dataclasses import dataclass
 
-from veilmul.net.channel import Interrupted, printable
+from veilmul.net.channel import Busy, Interrupted, printable
 from veilmul.net.link import Link, well_formed
+from veilmul.net.pipeline import call
+from veilmul.stats import Meter
 from veilmul_common import veilmul_pb2 as pb
 from veilmul_common.errors import UnavailableError
 from veilmul_common.params import PROTOCOL_VERSION
@@ -28,8 +30,10 @@ class ServerStatus:
 
 def describe(link: Link, hello: pb.DescribeRequest) -> ServerStatus:
     try:
+        # A wrong address should fail at once, so only a full server is waited for.
+        reply = call(link, f"{SERVICE}/Describe", hello, Meter(), retrying=Busy)
         with well_formed():
-            info = pb.ServerInfo.FromString(link.call(f"{SERVICE}/Describe", hello))
+            info = pb.ServerInfo.FromString(reply)
     except Interrupted as error:
         advice = ""
         if re.search("handshake|ssl", str(error), re.I):

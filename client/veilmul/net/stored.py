@@ -24,8 +24,8 @@ class Stored:
         self.id = digest
         self.uploads: Counter[Link] = Counter()
 
-    def upload(self, stream: Stream, tally: Tally, *, seen_uploads: int) -> None:
-        """Send the matrix, unless another thread has since the count was `seen_uploads`."""
+    def upload(self, stream: Stream, tally: Tally, *, seen_uploads: int) -> bool:
+        """Send the matrix, or return False if another thread has since `seen_uploads`."""
         raise UnavailableError(f"{stream.link.endpoint.address} does not host this model")
 
 
@@ -59,10 +59,10 @@ class StoredMatrix(Stored):
             ) from None
         super().__init__(digest.digest())
 
-    def upload(self, stream: Stream, tally: Tally, *, seen_uploads: int) -> None:
+    def upload(self, stream: Stream, tally: Tally, *, seen_uploads: int) -> bool:
         with self._lock:
             if self.uploads[stream.link] != seen_uploads:
-                return
+                return False
             if self._spool.closed:
                 raise VeilmulError("the matrix was closed during the call")
             self._spool.seek(0)
@@ -78,6 +78,7 @@ class StoredMatrix(Stored):
                     "the server answered an upload as if it were a product"
                 ) from None
             self.uploads[stream.link] += 1
+            return True
 
     def close(self) -> None:
         with self._lock:

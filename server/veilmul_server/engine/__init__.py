@@ -2,8 +2,17 @@
 
 from typing import Protocol
 
+import torch
+
 from veilmul_common.geometry import Geometry
 from veilmul_common.jit import Bytes
+from veilmul_server.errors import Unavailable
+
+OUT_OF_MEMORY = (torch.OutOfMemoryError, MemoryError)
+
+
+class OperandLost(Unavailable):
+    """The engine no longer has all of an operand, so the matrix must be loaded again."""
 
 
 class Operand(Protocol):

@@ -4,8 +4,11 @@ PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 # Generated code refuses runtimes older than its generator, so the generator stays old.
 PROTOC_VERSION := 1.71.2
 PROTOC := .venv-protoc/bin/python -m grpc_tools.protoc -Iproto proto/veilmul_common/*.proto
+# Programs that the slow tests of docker/ and of reflection use, and skip without.
+TOOLS := $(CURDIR)/.venv-tools
+export PATH := $(PATH):$(TOOLS)/bin:$(TOOLS)/npm/node_modules/.bin:/usr/sbin
 
-.PHONY: demo test test-slow lint proto proto-check
+.PHONY: demo test test-slow lint proto proto-check tools
 
 demo: .venv/demo-installed
 	$(BIN)/python examples/currency_risk.py
@@ -21,6 +24,15 @@ lint: .venv/dev-installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+tools: $(TOOLS)/installed
+
+$(TOOLS)/installed:
+	rm -rf $(TOOLS)
+	micromamba create --yes --quiet --prefix $(TOOLS) --channel conda-forge \
+		docker-compose=5 grpcurl=1 kubernetes-helm=4
+	npm install --silent --prefix $(TOOLS)/npm dockerfile-utils@0.16.3
+	touch $@
 
 proto: .venv-protoc/installed
 	$(PROTOC) --python_out=common --pyi_out=common

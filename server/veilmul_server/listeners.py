@@ -7,7 +7,8 @@ from typing import Any
 
 import grpc
 import prometheus_client
-from grpc_health.v1 import health_pb2_grpc
+from grpc_health.v1 import health, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
 
 from veilmul_common.errors import InputError
 from veilmul_common.network import Address
@@ -59,10 +60,11 @@ def listen(
     return str(Address(Address.parse(address).host, port))
 
 
-def serve_plain_health(health: Any, address: str, at_stop: contextlib.ExitStack) -> str:
+def serve_plain_health(servicer: Any, address: str, at_stop: contextlib.ExitStack) -> str:
     """Kubernetes' gRPC probe speaks no TLS."""
     server = grpc.server(ThreadPoolExecutor(16), options=(OWN_PORT,), maximum_concurrent_rpcs=16)
-    health_pb2_grpc.add_HealthServicer_to_server(health, server)
+    health_pb2_grpc.add_HealthServicer_to_server(servicer, server)
+    reflection.enable_server_reflection([health.SERVICE_NAME], server)
     return listen(server, address, None, at_stop)
 
 

@@ -120,13 +120,14 @@ class _Rig:
 def run(bench: Bench) -> Iterator[Table]:
     bulk = _Clients(32, _BULK_ROWS, pb.PRIORITY_BATCH)
     urgent = _Clients(4, 1, pb.PRIORITY_URGENT, tenant=1, pause=0.2)
-    few, many = _Clients(4, _BULK_ROWS), _Clients(16, 2 * _BULK_ROWS, tenant=1)
+    few, many = _Clients(4, _BULK_ROWS), _Clients(16, _BULK_ROWS, tenant=1)
     with _Rig(bench, "first-come", 4096) as rig:
-        _, queued = rig.drive(20, bulk, urgent)
-        unequal = rig.drive(6, few, many)
+        _, queued = rig.drive(15, bulk, urgent)
+        shares = [_shares("first come, first served", *rig.drive(5, few, many))]
     with _Rig(bench, "fair", 4096) as rig:
-        _, overtaking = rig.drive(20, bulk, urgent)
-        equal = rig.drive(12, few, many)
+        _, overtaking = rig.drive(15, bulk, urgent)
+        for greedy in (many, many._replace(rows=2 * _BULK_ROWS)):
+            shares.append(_shares("Veilmul", *rig.drive(8, few, greedy)))
         capacity = _capacity(rig)
     with _Rig(bench, "unmerged", 16384) as rig:
         (alone,) = rig.drive(6, _Clients(16, 1))
@@ -145,9 +146,9 @@ def run(bench: Bench) -> Iterator[Table]:
     )
     yield Table(
         "Load: shares",
-        "The rows done for two equal tenants, at width 4096. The greedy one has four times the "
-        "streams, and chunks twice as large.",
-        [_shares("first come, first served", *unequal), _shares("Veilmul", *equal)],
+        f"Two equal tenants at width 4096: a modest one with 4 streams of {_BULK_ROWS}-row chunks, "
+        "and a greedy one with 16. Device time is what is shared, and larger chunks do more in it.",
+        shares,
     )
     yield Table(
         "Load: merging",
@@ -186,6 +187,7 @@ def _shares(policy: str, modest: _Seen, greedy: _Seen) -> Row:
     total = modest.rows_a_second + greedy.rows_a_second
     return {
         "policy": policy,
+        "greedy_rows_a_chunk": greedy.clients.rows,
         "modest_rows_a_second": modest.rows_a_second,
         "greedy_rows_a_second": greedy.rows_a_second,
         "modest_share": modest.rows_a_second / total if total else None,

@@ -78,6 +78,8 @@ def test_a_bad_setting_is_named(tmp_path, line, complaint):
 def test_a_bad_flag_gets_one_line():
     done = run(BIN / "veilmul-server", "--insecure", "--queue-limit", "many", status=2)
     assert re.fullmatch("error: queue_limit: .*\n", done.stderr)
+    done = run(BIN / "veilmul-server", "--config", "server.toml", "token", "list", status=2)
+    assert done.stderr == "error: put the options after `token`, not before it\n"
 
 
 def test_a_start_that_fails_leaves_no_port_open(server):

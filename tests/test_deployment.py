@@ -122,6 +122,7 @@ def test_the_images_own_commands_install_start_and_check_a_server(tmp_path):
         (shutil.copytree if name.endswith("/") else shutil.copy)(ROOT / name, source / name)
     outside = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     building = outside | variables("build", "ARG") | {"PATH": f"{BIN}:{os.defpath}"}
+    building["PIP_COMPILE"] = "false"  # compiling all of torch ahead takes most of the time
     run("sh", "-c", moved(argument("build", "RUN")), cwd=source, env=building)
     shutil.rmtree(source)
 

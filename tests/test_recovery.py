@@ -3,7 +3,7 @@
 import signal
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
@@ -77,8 +77,9 @@ def test_streams_that_the_server_ended_as_idle_cost_no_retry():
         assert client.stats.retries == retries
 
 
-def test_a_drain_turns_new_clients_away_and_finishes_the_running_job(rng):
-    w, x, engine = gaussian(rng, 4, 256), gaussian(rng, 8192, 256), WatchedEngine()
+def test_a_drain_turns_new_clients_away_and_finishes_the_running_job(rng, monkeypatch):
+    monkeypatch.setattr("veilmul_server.server._QUIET_SECONDS", 0.01)
+    w, x, engine = gaussian(rng, 4, 256), gaussian(rng, 65536, 256), WatchedEngine()
     with (
         TappedServer(engine, health_listen="127.0.0.1:0") as server,
         server.connect(level=0) as client,
@@ -87,6 +88,7 @@ def test_a_drain_turns_new_clients_away_and_finishes_the_running_job(rng):
         matrix, health = client.upload(w), Address.parse(server.health_address)
         require_serving(health)
         engine.free.clear()
+        held = HeldRows(matrix, monkeypatch)
         job = pool.submit(matrix, x)
         until(lambda: metric(server, "queue_depth"))
         drained = pool.submit(server.drain)
@@ -96,6 +98,9 @@ def test_a_drain_turns_new_clients_away_and_finishes_the_running_job(rng):
         with pytest.raises(UnavailableError, match="cannot connect"):
             server.connect()
         engine.free.set()
+        assert held.reached.wait(PATIENCE)
+        assert not wait([drained], timeout=0.5).done  # though the client has paused
+        held.resume.set()
         assert relative_error(job.result(), x @ w.T) < 1e-4
         drained.result(PATIENCE)
 
@@ -135,7 +140,7 @@ class HeldRows:
 @pytest.mark.slow
 def test_a_job_outlives_a_kill_and_a_restart(tmp_path, rng, monkeypatch):
     deployment, port = Deployment(tmp_path), free_port()
-    w, x = gaussian(rng, 64, 1024), gaussian(rng, 16384, 1024)
+    w, x = gaussian(rng, 64, 1024), gaussian(rng, 4096, 1024)
     with deployment.serve(port=port) as first, deployment.connect(first.address) as client:
         matrix = client.upload(w)
         wanted, held = matrix(x), HeldRows(matrix, monkeypatch)

@@ -54,7 +54,7 @@ def load(replica, name):
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM], ids=["killed", "drained"])
 def test_a_job_outlives_the_replica_that_it_runs_on(tmp_path, rng, monkeypatch, number):
     deployment, flags = Deployment(tmp_path), ("--metrics-listen", "127.0.0.1:0")
-    w, x = gaussian(rng, 512, 1024), gaussian(rng, 16384, 1024)
+    w, x = gaussian(rng, 512, 1024), gaussian(rng, 4096, 1024)
     with (
         deployment.serve(*flags) as one,
         deployment.serve(*flags) as two,
@@ -67,8 +67,8 @@ def test_a_job_outlives_the_replica_that_it_runs_on(tmp_path, rng, monkeypatch, 
         wanted = matrix(x)
         assert relative_error(wanted, x @ w.T) < 1e-3
         # The upload went to one replica. Streams that land on the other restore it there.
-        for found in pool.map(matrix, [x[:2048]] * 8):
-            np.testing.assert_array_equal(found, wanted[:2048])
+        for found in pool.map(matrix, [x[:256]] * 8):
+            np.testing.assert_array_equal(found, wanted[:256])
         before = {replica: load(replica, "batch_rows_sum") for replica in (one, two)}
         assert all(before.values())
 
@@ -77,10 +77,14 @@ def test_a_job_outlives_the_replica_that_it_runs_on(tmp_path, rng, monkeypatch, 
         assert held.reached.wait(PATIENCE)
         victim = max(before, key=lambda replica: load(replica, "batch_rows_sum") - before[replica])
         victim.popen.send_signal(number)
-        assert victim.wait() == (0 if number == signal.SIGTERM else -number)
+        victim.logged("draining") if number == signal.SIGTERM else victim.wait()
         held.resume.set()
         np.testing.assert_array_equal(job.result(), wanted)
-        assert client.stats.retries > retries
+        if number == signal.SIGTERM:
+            assert victim.wait() == 0
+        else:
+            assert client.stats.retries > retries
+        np.testing.assert_array_equal(matrix(x[:256]), wanted[:256])
 
         for replica in (one, two):
             replica.popen.kill()

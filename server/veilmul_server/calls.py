@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 
 from veilmul_common.network import DO_NOT_RETRY
 from veilmul_server.access import Access
+from veilmul_server.device import Device
 from veilmul_server.engine import OUT_OF_MEMORY
 from veilmul_server.errors import Overloaded, Refusal
 from veilmul_server.logs import fields
@@ -20,9 +21,10 @@ _log = logging.getLogger(__name__)
 
 
 class Calls:
-    def __init__(self, access: Access, metrics: Metrics) -> None:
+    def __init__(self, access: Access, metrics: Metrics, device: Device) -> None:
         self.access = access
         self.metrics = metrics
+        self._device = device
 
     def unary(
         self, method: str, kind: Any, answer: Callable[[Any, Tenant, grpc.ServicerContext], bytes]
@@ -60,7 +62,8 @@ class Calls:
         except DecodeError:
             abort(Refusal.code, "the request is not a well-formed message")
         except OUT_OF_MEMORY:
-            # Final: it was tried on an emptied device, and each further try would empty it again.
+            # For the next call's sake. This one is not tried again, or it would keep emptying it.
+            self._device.clear()
             abort(Overloaded.code, "the server ran out of memory for this call", final=True)
         except Exception:
             _log.exception("call failed", extra=fields(method=method))

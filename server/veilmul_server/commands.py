@@ -32,7 +32,10 @@ def serve(context: typer.Context, config: Config = None, **flags: Any) -> None:
     """Without a subcommand, serve. Each setting is also a VEILMUL_* variable and a config key."""
     if not context.invoked_subcommand:
         serve_until_signalled(load_settings(config, flags))
-    elif any(flag is not None for flag in flags.values()):
+    elif any(
+        source and source.name == "COMMANDLINE"
+        for source in map(context.get_parameter_source, context.params)
+    ):
         raise InputError(f"put the options after `{context.invoked_subcommand}`, not before it")
 
 

@@ -70,6 +70,7 @@ class Device:
                 if entry in self._hot:
                     self._hot.move_to_end(entry)
                     return self._hot[entry]
+                self.require_fit(size)
                 room = self._budget - self._arriving - size
                 if self.used > room and not may_evict:
                     return None

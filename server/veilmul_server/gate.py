@@ -23,13 +23,14 @@ _OTHER_CALLS = 64  # for each tenant beside its streams, and for all health chec
 @dataclass(eq=False)
 class _Call:
     context: grpc.ServicerContext
+    tenant: str  # empty for a health check
     silent_since: float = math.inf  # when the server began to wait for the client
-    asked: bool = False  # a request has come, and its reply has not gone
+    last_active: float = -math.inf  # infinite from a request until its reply has gone
 
     def receive(self, requests: Iterator[Any]) -> Iterator[Any]:
         self.silent_since = time.monotonic()
         for request in requests:
-            self.silent_since, self.asked = math.inf, True
+            self.silent_since = self.last_active = math.inf
             yield request
             self.silent_since = time.monotonic()
 
@@ -42,14 +43,11 @@ class Gate(grpc.ServerInterceptor):
         self._lock = threading.Lock()
         self._counts: Counter[tuple[str, bool]] = Counter()
         self._open: set[_Call] = set()
-        self._last_reply = -math.inf
 
-    @property
-    def quiet_seconds(self) -> float:
-        """For how long no tenant has been waiting for a reply."""
+    def active_since(self, moment: float) -> bool:
+        """Whether any tenant's call that is still open has been at work since then."""
         with self._lock:
-            at_work = any(call.asked for call in self._open)
-        return 0.0 if at_work else time.monotonic() - self._last_reply
+            return any(call.tenant and call.last_active > moment for call in self._open)
 
     def cancel_silent(self, seconds: float) -> None:
         """End the calls whose clients neither send nor read, and so free what they hold."""
@@ -74,9 +72,7 @@ class Gate(grpc.ServerInterceptor):
                 for reply in answered if inner.response_streaming else [answered]:
                     call.silent_since = time.monotonic()
                     yield reply
-                    call.silent_since, call.asked = math.inf, False
-                    if not method.startswith(_HEALTH):
-                        self._last_reply = time.monotonic()
+                    call.silent_since, call.last_active = math.inf, time.monotonic()
 
         # On the wire a unary call is a stream of one. Taken as unary, gRPC would wait for its
         # request, for ever, before any of this ran.
@@ -86,7 +82,7 @@ class Gate(grpc.ServerInterceptor):
 
     @contextlib.contextmanager
     def _admitted(self, method: str, context: grpc.ServicerContext) -> Iterator[_Call]:
-        call, name, limit = _Call(context), "", _OTHER_CALLS
+        name, limit = "", _OTHER_CALLS
         is_stream = method == _COMPUTE
         with self._calls.refusals(method.rpartition("/")[2], context):
             if not method.startswith(_HEALTH):
@@ -98,7 +94,7 @@ class Gate(grpc.ServerInterceptor):
                     kind = "streams" if is_stream else "calls"
                     raise Overloaded(f"this caller has its limit of {limit} {kind} open")
                 self._counts[name, is_stream] += 1
-                self._open.add(call)
+                self._open.add(call := _Call(context, name))
         self._calls.metrics.streams.inc(is_stream)
         try:
             yield call

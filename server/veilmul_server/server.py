@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import logging
 import threading
+import time
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -44,7 +45,7 @@ _SERVER_OPTIONS = (
     listeners.OWN_PORT,
     ("grpc.http2.min_ping_interval_without_data_ms", KEEPALIVE_MS // 2),
 )
-_QUIET_SECONDS = 1.0  # a drain is over once no request has come for this long
+_QUIET_SECONDS = 2.0  # a stream that is silent for so long as a drain begins is taken to be idle
 _CHORE_SECONDS = 0.5
 _CATALOG_SECONDS = 5.0
 
@@ -70,7 +71,7 @@ class Server:
         self.store = Store(self.engine, _budgets(settings, self.engine))
         self.metrics = self._gauged_metrics()
         scheduler = Scheduler(policy or FairPolicy(), self.metrics, settings.queue_limit)
-        calls = Calls(self._access, self.metrics)
+        calls = Calls(self._access, self.metrics, self.store.device)
         self._gate = Gate(calls)
         deployment = settings.deployment or uuid.uuid4().hex
         self._service = Service(self.engine, self.store, scheduler, calls, deployment)
@@ -105,10 +106,13 @@ class Server:
         """Take no new calls, let running jobs finish, and stop."""
         self._health.enter_graceful_shutdown()
         self._service.draining = True
+        start = time.monotonic()
         ended = self._grpc.stop(self._settings.drain_seconds)
         _log.info("draining")
-        # Clients keep idle streams open, so the end of the last call cannot be waited for.
-        while not ended.wait(0.05) and self._gate.quiet_seconds < _QUIET_SECONDS:
+        # Idle streams stay open, so the end of the last call cannot be waited for. A stream that
+        # has had a reply since the start knows of the drain, and is closed when its job is done.
+        ended.wait(_QUIET_SECONDS)
+        while self._gate.active_since(start) and not ended.wait(0.05):
             pass
         self.stop()
         _log.info("stopped")

@@ -138,6 +138,8 @@ class Link:
                     self._idle.append(stream)
 
     def failure(self, error: grpc.RpcError, *, since: float) -> VeilmulError:
+        if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+            return self.timed_out()
         failure = self.endpoint.translate(error)
         if isinstance(failure, Interrupted):
             failure.waited = time.monotonic() - since

@@ -6,6 +6,7 @@ Ray places the actors and restarts those that die. Their rows come back from the
 import itertools
 import logging
 import queue
+import socket
 import weakref
 from dataclasses import dataclass
 from typing import Any, cast
@@ -18,6 +19,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from veilmul_common.errors import InputError, UnavailableError
 from veilmul_common.geometry import Geometry
 from veilmul_common.jit import Bytes
+from veilmul_common.network import Address
 from veilmul_server.engine import Operand, OperandLost
 from veilmul_server.engine.shard import Shard
 from veilmul_server.errors import Unavailable
@@ -26,6 +28,7 @@ from veilmul_server.logs import fields
 _log = logging.getLogger(__name__)
 
 _RUN_BYTES = 256 << 20  # of a matrix in one transfer, so that Ray's object store stays small
+_CONNECT_SECONDS = 10
 _ANSWER_SECONDS = 120  # an actor whose node is gone waits for a GPU that may never come
 
 
@@ -38,9 +41,12 @@ class Sharded:
 
 class ShardedEngine:
     def __init__(self, address: str, device: str) -> None:
+        head = Address.parse(address)
         try:
+            # Ray itself would try a wrong address for many minutes.
+            socket.create_connection((head.host, head.port), _CONNECT_SECONDS).close()
             ray.init(address, configure_logging=False, log_to_driver=False)
-        except (ConnectionError, RuntimeError, ValueError) as error:
+        except (OSError, RuntimeError, ValueError) as error:
             raise UnavailableError(f"cannot join the Ray cluster at {address}: {error}") from None
         actor: Any = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=2)(Shard)
         self._actors = [actor.options(**place).remote(device) for place in _places(device)]

@@ -36,6 +36,21 @@ def test_an_upload_that_is_cut_is_sent_again_whole(server, rng):
         assert client.stats.retries == 1
 
 
+def test_a_server_that_keeps_losing_the_matrix_and_the_stream_is_given_up_on(server):
+    def lose_or_cut(seen, context):
+        if seen.request.HasField("product"):
+            server.store.expire(0)
+            if len(server.tap.products) % 2 == 0:
+                context.cancel()
+
+    with server.connect(level=0) as client:
+        matrix = client.upload([[2.0]], precision="standard")
+        server.tap.record()
+        server.tap.on_request = lose_or_cut
+        with pytest.raises(UnavailableError, match="keeps losing the matrix"):
+            matrix([1.0])
+
+
 def test_a_server_that_stays_away_gives_unavailable():
     with TappedServer() as server, server.connect(level=0, timeout=1) as client:
         matrix = client.upload([[2.0]])

@@ -26,7 +26,7 @@ _BYTES_IN_FLIGHT = 12 << 20  # for each stream
 _LARGEST_CHUNK_BYTES = 4 * CHUNK_BYTES
 _CHUNKS_TO_OVERLAP = 8
 _LAST_TRY_SECONDS = 0.05
-_MOST_RESTORES = 8  # without a chunk finishing
+_MOST_RESTORES = 8  # for each worker, without a chunk finishing
 
 
 class Step(NamedTuple):
@@ -141,6 +141,7 @@ class _Run:
         self._lock = threading.Lock()
         self._unclaimed = deque(range(job.chunks))
         self._unfinished = job.chunks
+        self._restores = 0
         self._over = threading.Event()
         self._errors: list[BaseException] = []
         self._streams: set[Stream] = set()
@@ -207,7 +208,6 @@ class _Run:
         """Keep a window of chunks in flight. `mine` holds those claimed and not yet finished."""
         flying: deque[Step] = deque()
         uploads: dict[Stored, int] = {}
-        restores = 0
         while not self._errors:
             if len(flying) < self._window and (len(flying) < len(mine) or self._claim(mine)):
                 step = self._job.begin(mine[len(flying)], tally)
@@ -224,24 +224,30 @@ class _Run:
                 for _ in flying[0].matrices:
                     replies.append(stream.receive(tally))
             except MatrixMissing:
-                if restores >= _MOST_RESTORES:
-                    raise UnavailableError("the server keeps losing the matrix") from None
                 lost = flying[0].matrices[len(replies)]
                 flying.clear()
-                _discard_replies(stream, tally)
-                # Behind a balancer, another worker's upload may have gone to another replica.
-                restores += lost.upload(stream, tally, seen_uploads=uploads.pop(lost))
-                tally.counts["retries"] += 1
+                self._restore(lost, uploads.pop(lost), stream, tally)
                 continue
             tally.lap("wait")
             flying.popleft().finish(replies, tally)
             mine.popleft()
-            restores = 0
             self._patience.progressed()
             with self._lock:
+                self._restores = 0
                 self._unfinished -= 1
                 if not self._unfinished:
                     self._over.set()
+
+    def _restore(self, lost: Stored, seen_uploads: int, stream: Stream, tally: Tally) -> None:
+        if self._restores >= _MOST_RESTORES * self._workers:
+            raise UnavailableError("the server keeps losing the matrix") from None
+        _discard_replies(stream, tally)
+        # Another worker may just have sent it, though behind a balancer perhaps to another replica.
+        if lost.upload(stream, tally, seen_uploads=seen_uploads):
+            self._patience.progressed()  # a large one can take longer than the timeout
+            with self._lock:
+                self._restores += 1
+        tally.counts["retries"] += 1
 
     def _claim(self, mine: deque[int]) -> bool:
         with self._lock:

@@ -20,6 +20,17 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--long", action="store_true", help="the long forms of fault, fuzz and soak tests"
+    )
+
+
+@pytest.fixture
+def long(request):
+    return request.config.getoption("--long")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_config_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

@@ -33,7 +33,7 @@ class Seen(NamedTuple):
 
 
 class Tap(grpc.ServerInterceptor):
-    """`on_request(seen)` may return other bytes; `on_reply(seen, reply)` the replies to send."""
+    """`on_request(seen, context)` may return other bytes; `on_reply(seen, reply)` the replies to send."""
 
     def __init__(self):
         self.reset()
@@ -105,8 +105,8 @@ class Tap(grpc.ServerInterceptor):
 
 
 class TappedServer(Server):
-    def __init__(self, engine=None, policy=None, tenants=None, **settings):
-        self.tap = Tap()
+    def __init__(self, engine=None, policy=None, tenants=None, tap=None, **settings):
+        self.tap = tap or Tap()
         super().__init__(
             Settings(**{"listen": "127.0.0.1:0", "insecure": True, **settings}),
             engine=engine or shared_engine(),

@@ -1,0 +1,87 @@
+"""What a server sees of some rows: as inputs, as a matrix, or under one of the two weak masks."""
+
+import secrets
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from veilmul.audit.modes import Mode, Stage
+from veilmul.secret import entropy
+from veilmul_common import words
+from veilmul_common.jit import Array, Words
+from veilmul_common.params import VISIBLE
+
+
+class View(NamedTuple):
+    """Each value at the top of a word, and how many bits of it would be the plaintext."""
+
+    words: Words
+    plain_bits: int
+
+
+Observer = Callable[[list[Array]], list[View]]
+"""Sends some batches, in separate calls of one client, and returns what arrived for each."""
+
+
+def of_inputs(stage: Stage, mode: Mode) -> Observer:
+    def observe(batches: list[Array]) -> list[View]:
+        views = []
+        with stage.connect(mode) as client:
+            w = np.ones((2, batches[0].shape[1]))
+            matrix = client.upload(w, pads=mode.pads, precision="standard", input_scale=1)
+            for batch in batches:
+                rows = []
+                for part in np.split(
+                    batch, range(16, len(batch), 16)
+                ):  # one message each: in order
+                    with stage.server.recording() as seen:
+                        matrix(part)
+                    ((request, values),) = seen
+                    product = request.product
+                    rows.append(words.unpack(values, product.word_bytes, product.rows)[: len(part)])
+                views.append(View(np.vstack(rows), matrix._remote.scheme.params.plain_bits))
+        return views
+
+    return observe
+
+
+def of_matrix(stage: Stage, level: int) -> Observer:
+    def observe(matrices: list[Array]) -> list[View]:
+        views = []
+        with stage.connect(Mode(level)) as client:
+            for w in matrices:
+                with stage.server.recording() as seen:
+                    client.upload(
+                        w, pads="precomputed", precision="standard", input_scale=1
+                    ).close()
+                first = seen[0].request.part
+                stored, row, column = np.empty((first.outputs, first.inputs), np.uint64), 0, 0
+                for request, values in seen:
+                    part = request.part
+                    block = words.unpack(values, part.value_bytes, part.rows)
+                    block = (block.view(np.int64) >> (64 - 8 * part.value_bytes)).view(np.uint64)
+                    stored[row : row + part.rows, column : column + part.columns] = block
+                    row = (row + part.rows) % first.outputs
+                    column += 0 if row else part.columns
+                # An entry is in a word's low bits, hidden or not.
+                views.append(
+                    View(stored[: len(w)] << np.uint64(64 - VISIBLE.plain_bits), VISIBLE.plain_bits)
+                )
+        return views
+
+    return observe
+
+
+def weakened(plain: Observer, *, reused_pad: bool) -> Observer:
+    """A control: what was really sent unmasked, times a secret α, and perhaps plus one pad."""
+
+    def observe(batches: list[Array]) -> list[View]:
+        alpha, views = np.uint64(secrets.randbits(64) | 1), plain(batches)
+        pad = entropy.uniform_words(1, batches[0].shape[1]) << np.uint64(64 - views[0].plain_bits)
+        return [
+            View(view.words * alpha + pad * np.uint64(reused_pad), view.plain_bits)
+            for view in views
+        ]
+
+    return observe

@@ -1,0 +1,19 @@
+"""CSV, Excel and Parquet tables, as people save them. Needs pandas, PyArrow and openpyxl."""
+
+from veilmul_common.tables.grid import Spelling
+from veilmul_common.tables.names import name_key, printable
+from veilmul_common.tables.reading import read_table
+from veilmul_common.tables.table import Table
+from veilmul_common.tables.writing import TABLE_SUFFIXES, check_output, replacing, write_table
+
+__all__ = [
+    "TABLE_SUFFIXES",
+    "Spelling",
+    "Table",
+    "check_output",
+    "name_key",
+    "printable",
+    "read_table",
+    "replacing",
+    "write_table",
+]

@@ -1,26 +1,31 @@
 """Monte Carlo value at risk of a currency book, from the ECB's euro reference rates."""
 
-import numpy as np
 import pandas as pd
 from currency_converter import CURRENCY_FILE
 
 import veilmul
+from veilmul import finance
 
-BOOK = {"USD": 4e6, "GBP": 2.5e6, "JPY": -1.5e6, "CHF": 1e6, "SEK": -8e5, "AUD": 6e5}
+BOOK = pd.Series({"USD": 4e6, "GBP": 2.5e6, "JPY": -1.5e6, "CHF": 1e6, "SEK": -8e5, "AUD": 6e5})
+PATHS = 10_000
 
 
 def main() -> None:
-    rates = pd.read_csv(CURRENCY_FILE, index_col="Date").sort_index()[list(BOOK)].tail(501)
-    returns = -np.log(rates).diff().dropna().to_numpy()
-    factor = np.linalg.cholesky(returns.T @ returns / len(returns))
-    shocks = np.random.default_rng(0).standard_normal((10_000, len(BOOK)))
-    with veilmul.local() as client:
-        private = client.upload(factor, precision="standard", input_scale=1)(shocks)
+    prices = 1 / finance.read_series(CURRENCY_FILE)  # the ECB quotes units for one euro
+    with veilmul.local(level=3) as client:
+        private = finance.value_at_risk(prices, BOOK, client=client, paths=PATHS, seed=0)
         stats = client.stats
-    for name, moves in (("Veilmul", private), ("NumPy", shocks @ factor.T)):
-        losses = -np.expm1(moves) @ np.array(list(BOOK.values()))
-        print(f"{name:8} 99% value at risk: {np.quantile(losses, 0.99):,.2f} EUR")
-    print(f"{stats.products_checked:,} products checked")
+    plain = finance.value_at_risk(prices, BOOK, client=None, paths=PATHS, seed=0)
+
+    print(f"One-day 99% risk in euros on {prices.index[-1].date()}, from {PATHS:,} paths\n")
+    print(f"{'':18}{'value at risk':>15}{'expected shortfall':>20}")
+    for name, var, es in (
+        ("Veilmul, level 3", private.var, private.es),
+        ("plain NumPy", plain.var, plain.es),
+        ("Monte Carlo error", private.var_error, private.es_error),
+    ):
+        print(f"{name:18}{var:15,.2f}{es:20,.2f}")
+    print(f"\n{stats.products_checked:,} products checked")
     print(f"{stats.bytes_sent:,} bytes sent, {stats.bytes_received:,} received")
 
 

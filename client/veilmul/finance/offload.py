@@ -1,0 +1,146 @@
+"""Where a workflow's heavy product runs, and what it will cost."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from veilmul.client import Client, require_flag
+from veilmul.matrix import Matrix
+from veilmul.scheme import Precision, Scheme
+from veilmul.secret.product import bucket
+from veilmul.stats import Stats
+from veilmul_common.errors import InputError
+from veilmul_common.jit import Array, Floats
+
+Multiply = Callable[[Floats], Floats]
+
+_BATCH_ROWS = 4096  # a whole block of lattice pads
+_BATCH_VALUES = 1 << 27
+_PROBE_ROWS = 128
+_PROBE_OUTPUTS = 512
+
+
+class Watcher:
+    """Hears how a job goes. Override what you need."""
+
+    def planned(self, rows: int, predicted_bytes: int) -> None:
+        """A matrix is ready. The bytes count both directions and its upload."""
+
+    def advanced(self, rows: int) -> None:
+        """So many more rows are done."""
+
+    def outrun(self) -> None:
+        """By now, NumPy on this machine would have finished all of this matrix's products."""
+
+
+class Offload:
+    """Runs products on a server, or in NumPy if there is no client.
+
+    Args:
+        client: a level 3 client, or a function that gives one when it is first needed.
+        public: leave the matrix (made from prices or a model) visible to the server, which saves
+            32 KiB a row. What it multiplies is masked all the same.
+    """
+
+    def __init__(
+        self,
+        client: Client | Callable[[], Client] | None,
+        *,
+        public: bool = False,
+        watcher: Watcher | None = None,
+    ) -> None:
+        require_flag("public", public)
+        if not (client is None or isinstance(client, Client) or callable(client)):
+            raise InputError(f"client= must be a Client, an Offload or None, got {client!r}")
+        self._client = client
+        self._public = public
+        self._watcher = watcher or Watcher()
+        self.predicted_bytes = 0
+
+    @staticmethod
+    def of(client: "Where") -> "Offload":
+        return client if isinstance(client, Offload) else Offload(client)
+
+    @property
+    def stats(self) -> Stats | None:
+        return self._client.stats if isinstance(self._client, Client) else None
+
+    @contextlib.contextmanager
+    def matrix(
+        self, w: Floats, calls: Sequence[int], *, high: bool, keep: slice | Array = slice(None)
+    ) -> Iterator[Multiply]:
+        """`x @ w[keep].T`, for calls of so many rows each, whose features are alike in size.
+
+        The server computes every output, so it cannot tell which are kept.
+        """
+        if self._client is None:
+            kept = w[keep].T
+            self._watcher.planned(sum(calls), 0)
+            yield lambda x: self._counted(x @ kept)
+            return
+        client = self._connected(self._client)
+        local_seconds = _local_seconds_an_output(w) * sum(calls) * np.arange(len(w))[keep].size
+        before, started = client.stats, time.perf_counter()
+        precision: Precision = "high" if high else "standard"
+        with client.upload(w, precision=precision, hide=not self._public, input_scale=1) as matrix:
+            lead: float | None = local_seconds - (time.perf_counter() - started)
+            upload = client.stats - before
+            predicted = upload.bytes_sent + upload.bytes_received + _call_bytes(matrix, calls)
+            self.predicted_bytes += predicted
+            self._watcher.planned(sum(calls), predicted)
+
+            def multiply(x: Floats) -> Floats:
+                nonlocal lead
+                started = time.perf_counter()
+                y = np.asarray(matrix(x), np.float64)
+                if lead is not None and (lead := lead - (time.perf_counter() - started)) < 0:
+                    lead = None
+                    self._watcher.outrun()
+                return self._counted(y[:, keep])
+
+            yield multiply
+
+    def product(self, x: Floats, w: Floats) -> Floats:
+        """`x @ w.T` in high precision."""
+        calls = batches(len(x), w)
+        with self.matrix(w, calls, high=True) as multiply:
+            return np.concatenate([*map(multiply, np.split(x, np.cumsum(calls)[:-1]))])
+
+    def _connected(self, given: Client | Callable[[], Client]) -> Client:
+        client = self._client = given if isinstance(given, Client) else given()
+        if client.level != 3:
+            raise InputError(f"finance workflows need a client at level 3, not {client.level}")
+        return client
+
+    def _counted(self, y: Floats) -> Floats:
+        self._watcher.advanced(len(y))
+        return y
+
+
+Where = Client | Offload | None
+
+
+def batches(rows: int, w: Floats) -> list[int]:
+    """Calls that keep memory bounded. They depend on nothing but the matrix's shape."""
+    step = min(_BATCH_ROWS, max(1, _BATCH_VALUES // sum(w.shape)))
+    whole, rest = divmod(rows, step)
+    return [step] * whole + [rest] * bool(rest)
+
+
+def _call_bytes(matrix: Matrix, calls: Sequence[int]) -> int:
+    high = matrix.precision == "high"
+    row_bytes = sum(Scheme(*matrix.shape, matrix.pads, matrix.hidden, high).row_bytes)
+    return sum(map(bucket, calls)) * row_bytes * (3 if high else 1)
+
+
+def _local_seconds_an_output(w: Floats) -> float:
+    """NumPy's time for one output of one row, from a small product."""
+    corner, rows = w[:_PROBE_OUTPUTS].T, np.ones((_PROBE_ROWS, w.shape[1]))
+    seconds = []
+    for _ in range(3):
+        started = time.perf_counter()
+        rows @ corner
+        seconds.append(time.perf_counter() - started)
+    return min(seconds) / (_PROBE_ROWS * corner.shape[1])

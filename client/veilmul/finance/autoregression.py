@@ -25,6 +25,7 @@ _MOST_TERMS = 10_000  # series × (lags + 1)
 _SPARE_DAYS = 10
 _DELICATE = 1e-3  # an eigenvalue this small would magnify the product's rounding error
 _COLLINEAR = 1e-10
+_EXPLODED = 1e100
 
 
 @dataclass(frozen=True)
@@ -78,13 +79,17 @@ def forecast(
     state = np.zeros((1 + count, lags * count))
     state[0], state[1:, :count] = scaled[: -lags - 1 : -1].ravel(), shocks.T
     means, variances = np.empty((2, steps, count))
+    # Nearly collinear series get large weights that cancel. Those outputs are redone here.
+    cancelling = np.linalg.norm(weights, axis=0) > _DELICATE**-0.5
     with offload.matrix(weights.T, [len(state)] * steps, high=True) as multiply:
         for step in range(steps):
             variances[step] = np.sum(state[1:, :count] ** 2, axis=0)
-            following = multiply(state.clip(-1e100, 1e100))
+            following = multiply(state)
+            following[:, cancelling] = state @ weights[:, cancelling]
             following[0] += intercepts
-            means[step], state = following[0], np.hstack([following, state[:, :-count]])
-    if np.abs(state).max() > 1e100:
+            means[step] = following[0]
+            state = np.hstack([following, state[:, :-count]]).clip(-_EXPLODED, _EXPLODED)
+    if np.abs(state).max() >= _EXPLODED:
         raise InputError(f"{place(y, 'data')}: the fitted model explodes; ask for fewer steps")
     margins = ndtri((1 + confidence) / 2) * np.sqrt(variances.cumsum(axis=0))
     ahead = pd.RangeIndex(1, steps + 1, name="step")

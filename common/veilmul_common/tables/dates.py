@@ -88,7 +88,7 @@ def _date(parts: list[str], order: DateOrder) -> date | None:
         order = "ymd"
     elif parts[0] in _MONTHS:
         order = "mdy"
-    elif parts[1] in _MONTHS and (order == "mdy" or len(parts[2]) == 4):
+    elif parts[1] in _MONTHS:
         order = "dmy"
     elif order == "ymd" and len(parts[2]) > 2:
         return None

@@ -96,6 +96,7 @@ def test_excel_and_parquet(veilmul, prices):
         "Value;ASSET\n-1.500,5; gbp\n4.000.000;usd\n",
         'asset,value\nUSD,"3,000,000"\nGBP,"(1,500.50)"\nusd,1e6\n',
         BOOK + "Total,3998499.5\n",
+        "```\n" + BOOK.replace("value\n", "value\n,EUR\n") + "```\n",
     ],
 )
 def test_positions_as_people_save_them(veilmul, prices, book):
@@ -164,10 +165,18 @@ def test_a_late_start_shortens_only_a_window_that_was_not_asked_for(veilmul, pri
     assert "Ask for a window of 279" in veilmul(VAR + " --window 280", 2).err
 
 
-@pytest.mark.parametrize("layout", [{}, {"index_label": "asset"}, {"index": False}])
+@pytest.mark.parametrize(
+    "layout",
+    [
+        lambda c: c.to_csv(),
+        lambda c: c.to_csv(index_label="name"),
+        lambda c: c.to_csv(index=False),
+        lambda c: c.assign(asset=c.index, note="checked").iloc[::-1, ::-1].to_csv(index=False),
+    ],
+)
 def test_a_covariance_file(veilmul, prices, layout):
     covariance = np.log(prices).diff().cov()
-    covariance.to_csv("c.csv", **layout)
+    Path("c.csv").write_text(layout(covariance))
     book = finance.read_positions("b.csv")
     wanted = finance.value_at_risk(
         None, book, client=None, covariance=covariance, seed=1, paths=1000

@@ -58,6 +58,16 @@ def test_the_server_sees_the_same_in_any_regime_and_after_an_escape(server):
     assert runs[1].regimes.xs(8, level="step").cat.codes.tolist() == [0, 1, -1]
 
 
+def test_a_group_of_markets_may_die_away(server, rng):
+    groups = np.kron(np.eye(2), rng.normal(0, 0.05, (40, 40)))
+    offsets = np.repeat([[1.0, 0.0]], 40, axis=1)
+    model = MarketModel(pd.RangeIndex(80), pd.Index(["only"]), np.zeros(0), groups[None], offsets)
+    with server.connect() as client:
+        where = Offload(client, public=True)
+        run = finance.simulate_market(model, client=where, steps=40, seed=1, compare=True)
+    assert run.comparison["drift"].max() < 1e-8
+
+
 def test_the_bifurcation_finds_a_known_cycle(server):
     # x′ = g·x − sign(x) settles on ±1/(1 + g), and escapes for a large g.
     with server.connect() as client:
@@ -85,7 +95,7 @@ def test_a_model_from_a_file(tmp_path):
         ("bull,0,", "bull,,", "needs one 'from' value of its own"),
         ("bull,,", "bull,1,", "row 2: regime 'bull' needs one 'from' value"),
         ("bear,,", "bear,-1,", "leave 'from' empty for the lowest regime"),
-        ("1.2,0", "1.2,", "row 5: 'bear / stocks' has nan"),
+        ("1.2,0", "1.2,", "row 5: 'bear / stocks' lacks a number"),
         ("stocks,bonds", "stocks,gold", "no column is named 'Bonds'"),
     ],
 )

@@ -258,7 +258,7 @@ def test_bad_arguments_are_refused_before_any_connection(prices, book, options):
         ([[1, 2, 0], [2, 1, 0], [0, 0, 1]], "beyond ±1"),
         ([[1, 0, 0], [0, -1, 0], [0, 0, 1]], "'b' has a negative variance"),
         ([[1, 0.9, 0.9], [0.9, 1, -0.9], [0.9, -0.9, 1]], "not positive semi-definite"),
-        ([[1, 0, 0], [0, np.nan, 0], [0, 0, 1]], "'b' has nan"),
+        ([[1, 0, 0], [0, np.nan, 0], [0, 0, 1]], "'b' lacks a number"),
         (1e6 * np.eye(3), "overflow"),
     ],
 )

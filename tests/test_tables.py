@@ -159,7 +159,7 @@ def test_serial_numbers_and_months_are_dates(read):
 
 def test_unclear_dates_need_an_order(read):
     text = "day,x\n01/01/2024,1\n01/02/2024,1\n"
-    with pytest.raises(InputError, match="row 3: day and month are unclear.*--dates dmy"):
+    with pytest.raises(InputError, match=r"row 3: day and month are unclear.*--dates dmy"):
         read(text).dates(0)
     assert read(text, dates="dmy").dates(0)[1] == date(2024, 2, 1)
     assert read(text, dates="mdy").dates(0)[1] == date(2024, 1, 2)
@@ -183,7 +183,7 @@ def test_sheets_are_chosen_by_their_columns_or_by_name(tmp_path):
     path = workbook(tmp_path / "t.xlsx", **sheets, other=[["x", "y"], [3, 4]])
     assert read_table(path, ["x"]).names == ["x", "y"]
     assert contents(read_table(path, ["name"], Spelling(sheets=["NEW"]))) == {"A": 2}
-    with pytest.raises(InputError, match="'old' and .*'new' could both be meant"):
+    with pytest.raises(InputError, match=r"'old' and .*'new' could both be meant"):
         read_table(path, ["name"])
     with pytest.raises(InputError, match="no sheet 'newer'"):
         read_table(path, spelling=Spelling(sheets=["newer"]))

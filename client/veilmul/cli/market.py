@@ -41,12 +41,14 @@ def market(
     from veilmul.finance import read_starts, simulate_market
 
     chosen, seed = _model(job, model, markets), any_seed(seed)
+    if taken := {"scenario", "step"}.intersection(chosen.markets):
+        raise InputError(f"rename the market {min(taken)!r}: the result has a column of that name")
     first = read_starts(starts, chosen, job.spelling) if starts else scenarios
     run = simulate_market(
         chosen, client=job.offload, steps=steps, starts=first, seed=seed, compare=compare
     )
-    table = run.states.rename(columns=str).reset_index(allow_duplicates=True)
-    table.insert(2, "regime", run.regimes.to_numpy(), allow_duplicates=True)
+    table = run.states.reset_index()
+    table.insert(2, "regime", run.regimes.to_numpy())
     shares = run.regimes.value_counts(sort=False, normalize=True).rename("share of steps")
     escaped = int(run.regimes.xs(steps, level="step").isna().sum())
     summary = [
@@ -79,7 +81,7 @@ def bifurcation(
     markets: Markets = 8,
     gains: Annotated[
         tuple[float, float], Option(metavar="LOW HIGH", help="A gain scales every regime's matrix.")
-    ] = (0.6, 1.6),
+    ] = (0.8, 1.15),
     points: Annotated[int, Option(min=2, max=100_000, help="How many gains.")] = 128,
     settle: Annotated[int, Option(help="Steps to discard.")] = 150,
     steps: Annotated[int, Option(help="Steps to keep.")] = 50,

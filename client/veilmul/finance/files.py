@@ -37,7 +37,7 @@ def read_series(
         raise InputError(f"{table.place()}: expected a date column and one column for each series")
     table = _without_remarks(table, dates, columns)
     days = table.dates(dates)
-    refuse_repeats(table, days)
+    _refuse_repeats(table, days)
     if keys is None:
         lenient = [column for column in columns if _is_prose(table, column)]
     else:
@@ -55,6 +55,7 @@ def read_positions(path: File, spelling: Spelling | None = None) -> pd.Series:
     """The columns `asset` and `value`: what each holding is worth today, negative if short."""
     table = read_table(path, _ASSET_NAMES + _VALUE_NAMES, spelling)
     asset, value = table.column(*_ASSET_NAMES), table.column(*_VALUE_NAMES)
+    table = without_filler(table, asset)
     names, values = table.texts(asset, required=True), table.numbers([value], required=True)[:, 0]
     # Half a unit a row allows for rounded cells. A "Total" that is not the sum is a position.
     is_sum = math.isclose(values[-1], values[:-1].sum(), rel_tol=1e-9, abs_tol=len(values) / 2)
@@ -68,23 +69,38 @@ def read_positions(path: File, spelling: Spelling | None = None) -> pd.Series:
 def read_covariance(path: File, spelling: Spelling | None = None) -> pd.DataFrame:
     """The covariance of daily log returns, with assets' names along the top.
 
-    The first column names the rows. Without it, they are in the order of the columns.
+    One column names the rows. Without it, they are in the order of the columns.
     """
-    table = read_table(path, spelling=spelling)
-    columns = [column for column, name in enumerate(table.names) if name]
-    if columns[0] > 0:
-        rows = table.texts(columns[0] - 1, required=True)
-    elif len(columns) != len(table) or _is_prose(table, 0):
-        rows = table.texts(columns.pop(0), required=True)
-    else:
-        rows = [table.names[column] for column in columns]
+    table = without_filler(read_table(path, _ASSET_NAMES, spelling))
+    named = [column for column, name in enumerate(table.names) if name]
+    keys, last_row = set(map(name_key, table.names)) - {""}, table.body.spelled(-1, slice(None))
+    words = [column for column in named if _is_prose(table, column)]
+    candidates = [*range(named[0]), *words, *named[: len(named) != len(table)]]
+    # Of several columns with words, the one that names an asset.
+    labels = max(candidates, key=lambda at: name_key(last_row[at]) in keys, default=None)
+    columns = [column for column in named if column != labels and column not in words]
+    if not columns:
+        raise InputError(f"{table.place()}: expected a column of numbers for each asset")
+    names = [table.names[column] for column in columns]
+    rows = names if labels is None else table.texts(labels, required=True)
     values = table.numbers(columns, required=True)
-    frame = pd.DataFrame(values, rows, [table.names[column] for column in columns], copy=False)
+    frame = pd.DataFrame(values, rows, names, copy=False)
     remember(frame, table)
     return frame
 
 
-def refuse_repeats(table: Table, labels: Sequence[Hashable]) -> None:
+def without_filler(table: Table, label: int = 0) -> Table:
+    """Drop a first or last row that has neither a name in `label` nor a digit, such as units."""
+
+    def is_filler(index: int) -> bool:
+        cells = table.body.spelled(index, slice(None))
+        return not re.search(r"\w", cells[label]) and not re.search(r"\d", "".join(cells))
+
+    start, stop = int(is_filler(0)), len(table) - is_filler(-1)
+    return table.take(slice(start, stop)) if start < stop else table
+
+
+def _refuse_repeats(table: Table, labels: Sequence[Hashable]) -> None:
     first: dict[Hashable, int] = {}
     for index, label in enumerate(labels):
         if (earlier := first.setdefault(label, index)) != index:

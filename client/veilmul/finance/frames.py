@@ -50,10 +50,8 @@ def floats(data: pd.DataFrame | pd.Series, argument: str, *, gaps: bool = False)
     if bad.any():
         at = np.unravel_index(bad.argmax(), bad.shape)
         label = data.index[at[0]]
-        raise InputError(
-            f"{place(data, argument, label)}: {quoted(label)} has {values[at]}, "
-            f"where a number within ±{_LARGEST:g} belongs"
-        )
+        cause = "lacks a number" if np.isnan(values[at]) else f"has a value beyond ±{_LARGEST:g}"
+        raise InputError(f"{place(data, argument, label)}: {quoted(label)} {cause}")
     return values
 
 

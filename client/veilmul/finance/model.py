@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import scipy.fft
 
 from veilmul.finance import frames
 from veilmul.finance.covariance import checked_covariance, own_deviations, shrinkage, square_root
@@ -99,5 +100,7 @@ def from_covariance(covariance: pd.DataFrame, book: pd.Series) -> RiskModel:
     source = place(covariance, "covariance")
     found = frames.locate_positions(book, assets, source, "covariance")
     held = slice(None) if len(found) == len(assets) else found
-    root = square_root(matrix, source)
+    # Any rotation of a root is a root. This one fills in the triangle's zeros, which would make
+    # the SDK search every result for outputs lost in rounding.
+    root = scipy.fft.dct(square_root(matrix, source), norm="ortho", overwrite_x=True)
     return RiskModel(root, held, root[held])

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from veilmul.client import Client, require_flag
+from veilmul.client import Client
 from veilmul.matrix import Matrix
+from veilmul.options import require_flag
 from veilmul.scheme import Precision, Scheme
 from veilmul.secret.product import bucket
 from veilmul.stats import Stats
@@ -16,8 +17,9 @@ from veilmul_common.jit import Array, Floats
 
 Multiply = Callable[[Floats], Floats]
 
-_BATCH_ROWS = 4096  # a whole block of lattice pads
-_BATCH_VALUES = 1 << 27
+_BATCH_ROWS = 4096
+# Below 32 MiB the allocator reuses an array's memory. Fresh pages cost more than unmasking them.
+_BATCH_VALUES = 3 << 20
 _PROBE_ROWS = 128
 _PROBE_OUTPUTS = 512
 
@@ -124,7 +126,8 @@ Where = Client | Offload | None
 
 def batches(rows: int, w: Floats) -> list[int]:
     """Calls that keep memory bounded. They depend on nothing but the matrix's shape."""
-    step = min(_BATCH_ROWS, max(1, _BATCH_VALUES // sum(w.shape)))
+    fitting = max(1, _BATCH_VALUES // max(w.shape))
+    step = min(_BATCH_ROWS, 1 << (fitting.bit_length() - 1))  # a power of two needs no filler rows
     whole, rest = divmod(rows, step)
     return [step] * whole + [rest] * bool(rest)
 

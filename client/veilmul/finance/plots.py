@@ -19,7 +19,7 @@ from veilmul_common.tables import printable, replacing
 _MOST_NAMES = 15
 _MOST_PANELS = 4
 _LONGEST_LABEL = 24
-_DAYS_SHOWN = 40
+_DAYS_SHOWN = 20
 
 
 def save(figure: Figure, path: Path) -> None:
@@ -67,19 +67,20 @@ def option_prices(table: pd.DataFrame) -> Figure:
     axes.set(title="Basket options", xlabel="strike", ylabel="price")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(EngFormatter(sep=""))
-    axes.legend()
+    axes.legend(loc="upper center")
     return figure
 
 
 def trajectories(run: Trajectories, thresholds: np.ndarray) -> Figure:
-    figure, (indices, markets) = _panels(2)
+    figure = Figure(figsize=(9, 4.6), layout="constrained")
+    indices, markets = figure.subplots(2, sharex=True)
     scenarios = run.states.to_numpy().reshape(-1, run.states.index.levshape[1], run.states.shape[1])
-    indices.plot(scenarios[:_MOST_PANELS].mean(axis=2).T, linewidth=0.8)
+    indices.plot(scenarios[:2].mean(axis=2).T, linewidth=0.8)
     for threshold in thresholds:
         indices.axhline(threshold, color="grey", linestyle=":")
-    indices.set(title="First scenarios, and the thresholds", xlabel="step", ylabel="index")
+    indices.set(title="The first two scenarios, and the thresholds", ylabel="index")
     markets.plot(scenarios[0, :, :_MOST_NAMES], linewidth=0.8)
-    markets.set(title="Markets in the first scenario", xlabel="step", ylabel="deviation")
+    markets.set(title="Markets in the first scenario", xlabel="step", ylabel="mispricing")
     return figure
 
 

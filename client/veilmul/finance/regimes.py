@@ -7,7 +7,7 @@ import pandas as pd
 
 from veilmul.finance import frames
 from veilmul.finance.arguments import require_whole
-from veilmul.finance.files import File
+from veilmul.finance.files import File, without_filler
 from veilmul.finance.frames import Indices
 from veilmul.finance.origin import place, remember
 from veilmul_common.errors import InputError
@@ -96,7 +96,7 @@ class MarketModel:
 
 def read_market_model(path: File, spelling: Spelling | None = None) -> MarketModel:
     """A table as `MarketModel.from_frame` takes it."""
-    table = read_table(path, _FIXED, spelling)
+    table = without_filler(read_table(path, _FIXED, spelling))
     regime, begins, market, offset = (table.column(name) for name in _FIXED)
     labels = {name: table.texts(table.column(name), required=True) for name in ("regime", "market")}
     markets = {name_key(name): name for name in labels["market"]}
@@ -117,7 +117,7 @@ def read_market_model(path: File, spelling: Spelling | None = None) -> MarketMod
 
 def read_starts(path: File, model: MarketModel, spelling: Spelling | None = None) -> pd.DataFrame:
     """A row for each scenario, and a column for each of the model's markets."""
-    table = read_table(path, model.markets, spelling)
+    table = without_filler(read_table(path, model.markets, spelling))
     columns = [table.column(str(market)) for market in model.markets]
     return pd.DataFrame(table.numbers(columns, required=True), columns=model.markets)
 
@@ -136,6 +136,6 @@ def linked_markets(markets: int = 8) -> MarketModel:
         pd.Index([f"market {number}" for number in range(1, markets + 1)], name="market"),
         pd.Index(["crash", "bear", "bull", "bubble"], name="regime"),
         np.array([-1.0, 0.0, 1.0]),
-        np.multiply.outer([0.6, 1.2, 1.2, 0.6], links),
-        np.outer([0.9, -0.1, 0.1, -0.9], eagerness),
+        np.multiply.outer([0.6, 1.08, 1.08, 0.6], links),
+        np.outer([0.75, -0.03, 0.03, -0.75], eagerness),
     )

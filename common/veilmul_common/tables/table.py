@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import cached_property
 
 import numpy as np
 
@@ -40,13 +41,20 @@ class Table:
 
     def find(self, *names: str) -> int | None:
         """The column with the first of `names` that the table has, whatever its case or spacing."""
-        keys = [*map(name_key, self.names)]
         for name in names:
-            if keys.count(name_key(name)) > 1:
+            found = self._columns_by_key.get(name_key(name), [])
+            if len(found) > 1:
                 raise InputError(f"{self.place()}: two columns are named {quoted(name)}")
-            if name_key(name) in keys:
-                return keys.index(name_key(name))
+            if found:
+                return found[0]
         return None
+
+    @cached_property
+    def _columns_by_key(self) -> dict[str, list[int]]:
+        columns: dict[str, list[int]] = {}
+        for column, name in enumerate(self.names):
+            columns.setdefault(name_key(name), []).append(column)
+        return columns
 
     def column(self, *names: str) -> int:
         """As `find`, for a column that must be there."""

@@ -32,7 +32,10 @@ class _Clock(Watcher):
 
 
 def run(bench: Bench) -> Iterator[Table]:
-    sizes, paths = ((48, 96), 1000) if bench.quick else ((5_000, 10_000), 20_480)
+    with bench.connect() as client:
+        # A server without a GPU would take half an hour over the longer run.
+        paths = 20_480 if client.status().device == "CPU" else 102_400
+    sizes, paths = ((48, 96), 1000) if bench.quick else ((5_000, 10_000), paths)
     products.warm_up(bench)
     yield Table("Risk", NOTE, [measure(bench, assets, paths) for assets in sizes])
 

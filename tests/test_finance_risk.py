@@ -117,6 +117,18 @@ def test_a_hedged_book_keeps_its_precision(rng, client, own_covariance):
     assert abs(remote.var - stats.norm.ppf(0.95) * net) < 3 * remote.var_error
 
 
+@pytest.mark.parametrize(("net", "horizon"), [(1e-3, 250), (1e-5, 1), (1e-8, 10)])
+def test_no_hedge_is_too_close(rng, client, net, horizon):
+    prices = priced(0.01 * (rng.standard_normal((60, 1)) + net * rng.standard_normal((60, 2))))
+    book = pd.Series([1e9, -1e9], prices.columns)
+    options = {"window": 60, "paths": 1024, "seed": 3, "horizon": horizon}
+    remote, local = (
+        finance.value_at_risk(prices, book, client=c, **options) for c in (client, None)
+    )
+    assert np.std(remote.losses - local.losses) < 5e-3 * np.std(local.losses)
+    assert client.stats.rows == 1024
+
+
 def test_a_seed_fixes_the_scenarios_anywhere_and_in_any_batches(
     prices, book, client, public, monkeypatch
 ):

@@ -93,7 +93,9 @@ def _rolling_profits(
     terms = past.returns / np.sqrt(window)
     exposures = terms @ values
     profits = np.empty((days, scenarios.paths))
-    for batch in scenarios.batches(model, offload, more_shocks=days, own=bool(shrunk.any())):
+    for batch in scenarios.batches(
+        model, values, 1, offload, more_shocks=days, own=bool(shrunk.any())
+    ):
         moves, linear = batch.moves, batch.shocks[:, :window] @ exposures[:window]
         for day, kept in enumerate(np.sqrt(1 - shrunk)):
             profits[day, batch.paths] = revalue(

@@ -15,6 +15,8 @@ PATHS = 20_000
 LONGEST_HORIZON = 10_000
 
 _LEAST_PATHS = 100
+_TRIAL_PATHS = 32
+_TOLERANCE = 2e-3  # of the book's deviation; a sixth of the Monte Carlo error of the default run
 _SLAB_VALUES = 1 << 16  # revalued while they are in the cache
 
 
@@ -44,7 +46,14 @@ class Scenarios:
         self._common, self._own, self._scales = seeded(seed).spawn(3)
 
     def batches(
-        self, model: RiskModel, offload: Offload, *, more_shocks: int = 0, own: bool = False
+        self,
+        model: RiskModel,
+        values: Floats,
+        days: int,
+        offload: Offload,
+        *,
+        more_shocks: int = 0,
+        own: bool = False,
     ) -> Iterator[Batch]:
         calls = batches(self.paths, model.matrix)
         positions, used = model.loadings.shape
@@ -52,13 +61,16 @@ class Scenarios:
         own_shocks = np.empty((calls[0], positions if own or model.own is not None else 0))
         # Always standard precision: choosing by the book would tell the server that it is hedged.
         with offload.matrix(model.matrix, calls, high=False, keep=model.held) as multiply:
-            start = 0
+            start, too_coarse = 0, False
             for rows in calls:
                 drawn = self._common.standard_normal(out=shocks[:rows])
+                moves = multiply(model.inputs(drawn[:, :used]))
+                if not start:
+                    too_coarse = _too_coarse(model, drawn[:, :used], moves, values, days)
                 yield Batch(
                     slice(start, start + rows),
                     drawn,
-                    multiply(model.inputs(drawn[:, :used])),
+                    drawn[:, :used] @ model.loadings.T if too_coarse else moves,
                     self._own.standard_normal(out=own_shocks[:rows]),
                     self._draw_scales(rows),
                 )
@@ -67,7 +79,7 @@ class Scenarios:
     def profits(self, model: RiskModel, values: Floats, days: int, offload: Offload) -> Floats:
         """Σ value·(exp(return) − 1) on each path."""
         profits, exposures = np.empty(self.paths), values @ model.loadings
-        for batch in self.batches(model, offload):
+        for batch in self.batches(model, values, days, offload):
             linear = np.einsum("ij,j->i", batch.shocks, exposures)
             scales = batch.scales * np.sqrt(days)
             profits[batch.paths] = revalue(
@@ -107,6 +119,21 @@ def revalue(
             higher -= common
             profits[rows] = np.einsum("ij,j->i", higher, values)
         return profits + linear * scales
+
+
+def _too_coarse(model: RiskModel, shocks: Floats, moves: Floats, values: Floats, days: int) -> bool:
+    """Whether a hedge is so close that even the higher terms' rounding error would show.
+
+    The product is then redone on the client, while the server gets the same calls as ever.
+    """
+    trial, scales = shocks[:_TRIAL_PATHS], np.full(min(len(shocks), _TRIAL_PATHS), np.sqrt(days))
+    exact = trial @ model.loadings.T
+    wanted, found = (
+        revalue(each, exact @ values, None, trial, scales, values)
+        for each in (exact, moves[:_TRIAL_PATHS])
+    )
+    with np.errstate(over="ignore", invalid="ignore"):
+        return bool(np.linalg.norm(found - wanted) > _TOLERANCE * np.linalg.norm(wanted))
 
 
 def require_finite(profits: Floats) -> Floats:

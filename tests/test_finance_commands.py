@@ -146,6 +146,7 @@ def with_price(frame, rows, value):
 def test_faulty_prices_get_file_row_and_cause(veilmul, prices, change, message):
     change(prices).to_csv("p.csv")
     printed = veilmul(VAR, 2)
+    assert veilmul(VAR + " --invert", 2) == printed
     assert message in printed.err
     assert (printed.out, printed.err.count("\n")) == ("", 1)
 

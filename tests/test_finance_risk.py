@@ -357,7 +357,7 @@ def test_an_option_on_a_spread_is_margrabes(prices, public):
         spread,
         client=public,
         days=252,
-        strikes=[0],
+        strikes=0,
         rate=0.03,
         window=40,
         paths=50_000,

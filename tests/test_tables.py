@@ -94,6 +94,7 @@ def test_the_decimal_mark_comes_from_the_file_or_the_user(read, text, spelling, 
         ("name,value\nA,4,000,000\nB,5\n", "row 2: '000' is in column 3, which has no name"),
         ("name,value\nA,$5\nB,£5\n", "row 3.*same currency"),
         ("name,value\n\nA,about 5\n", "row 3.*'about 5' is not a number"),
+        ("name,other,value\nA,1,2\nB,2\nC,1,2\n", "row 3: the row has 2 cells, where 3 belong"),
         ("name,value\nA,inf\n", "row 2.*not a number"),
         ("name,value\nA,1e999\n", "row 2.*not a number"),
         ("name,value\nA,#DIV/0!\n", "row 2.*not a number"),
@@ -109,6 +110,11 @@ def test_the_decimal_mark_comes_from_the_file_or_the_user(read, text, spelling, 
 def test_what_is_wrong_or_unclear_is_named(read, text, message):
     with pytest.raises(InputError, match=rf"t\.csv.*{message}"):
         contents(read(text))
+
+
+def test_empty_cells_at_the_end_may_be_left_out(read):
+    values = contents(read("name,value,note\nA\nB\nC,1\nD,2,ok\n"))
+    np.testing.assert_equal(values, {"A": np.nan, "B": np.nan, "C": 1, "D": 2})
 
 
 def test_text_tables_keep_their_text(read):

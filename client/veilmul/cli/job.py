@@ -52,8 +52,8 @@ class JobOptions:
         Option(
             "--public-prices",
             "--public-model",
-            help="Let the server see the matrix, which saves 32 KiB a row. It still sees no "
-            "positions, scenarios or results.",
+            help="Let the server see the matrix, which saves 32 KiB a row. Positions and "
+            "scenarios stay hidden.",
         ),
     ] = False
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False

@@ -1,9 +1,8 @@
 """European options on a basket of assets."""
 
-from collections.abc import Iterable
-
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from veilmul.finance.arguments import require_between, require_whole
 from veilmul.finance.model import fit, ordered_book
@@ -21,7 +20,7 @@ def basket_options(
     *,
     client: Where,
     days: int,
-    strikes: Iterable[float] | None = None,
+    strikes: ArrayLike | None = None,
     rate: float = 0.0,
     dividend_yield: float = 0.0,
     days_a_year: int = 252,
@@ -45,7 +44,7 @@ def basket_options(
     require_whole("days a year", days_a_year, 1, 366)
     require_between("rate", rate, -1, 1)
     require_between("dividend yield", dividend_yield, -1, 1)
-    chosen = None if strikes is None else list(strikes)
+    chosen = None if strikes is None else np.ravel(strikes).tolist()
     if chosen is not None:
         require_whole("the number of strikes", len(chosen), 1, _MOST_STRIKES)
         for strike in chosen:

@@ -1,11 +1,12 @@
 """Stepping many scenarios of a piecewise-linear market together."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import scipy.fft
+from numpy.typing import ArrayLike
 
 from veilmul.finance import frames
 from veilmul.finance.arguments import require_room, require_whole, seeded
@@ -59,7 +60,7 @@ def simulate_market(
 
 def bifurcation(
     model: MarketModel,
-    gains: Iterable[float],
+    gains: ArrayLike,
     *,
     client: Where,
     settle: int = 150,
@@ -72,7 +73,7 @@ def bifurcation(
     """
     require_whole("settle", settle, 0, _MOST_STEPS)
     require_whole("steps", steps, 1, _MOST_STEPS)
-    swept = frames.floats(pd.Series(list(gains)), "gains")
+    swept = frames.floats(pd.Series(np.ravel(gains)), "gains")
     require_whole("the number of gains", len(swept), 1, _MOST_SCENARIOS)
     require_room("gains × steps", len(swept) * steps)
     first = _starts(model, len(swept), seed, len(model.regimes))

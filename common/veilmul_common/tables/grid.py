@@ -1,7 +1,7 @@
 """A file's cells, before anything is known of what they mean."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -41,12 +41,13 @@ class Grid:
     """Each row's number, as an editor or a spreadsheet shows it."""
     texts: Array
     numbers: Floats
+    lengths: NDArray[np.int64]
+    """How many cells each row had in the file, empty ones too."""
     comma_separated: bool = False
 
     def take(self, rows: slice | Array) -> "Grid":
-        return replace(
-            self, rows=self.rows[rows], texts=self.texts[rows], numbers=self.numbers[rows]
-        )
+        parts = self.rows[rows], self.texts[rows], self.numbers[rows], self.lengths[rows]
+        return Grid(self.source, *parts, self.comma_separated)
 
     def spelled(self, rows: int | slice, columns: int | slice) -> list[str]:
         """One row or one column as text, without spaces round its cells."""
@@ -61,6 +62,7 @@ class Grid:
 def gather(source: str, records: Iterable[tuple[int, Sequence[str]]]) -> Grid:
     """Numbered rows of any length as one grid. Python's strings are let go a block at a time."""
     rows: list[int] = []
+    lengths: list[int] = []
     blocks: list[Array] = []
     pending: list[Sequence[str]] = []
     width = 0
@@ -73,6 +75,7 @@ def gather(source: str, records: Iterable[tuple[int, Sequence[str]]]) -> Grid:
     for number, cells in records:
         if any(map(str.strip, cells)):
             rows.append(number)
+            lengths.append(len(cells))
             width = max(width, len(cells))
             require_cells(source, len(rows) * width)
             pending.append(cells)
@@ -84,7 +87,8 @@ def gather(source: str, records: Iterable[tuple[int, Sequence[str]]]) -> Grid:
         block = blocks.pop()
         texts[stop - len(block) : stop, : block.shape[1]] = block
         stop -= len(block)
-    return Grid(source, np.array(rows, np.int64), texts, np.broadcast_to(np.nan, texts.shape))
+    no_numbers = np.broadcast_to(np.nan, texts.shape)
+    return Grid(source, np.array(rows, np.int64), texts, no_numbers, np.array(lengths, np.int64))
 
 
 def require_cells(source: str, cells: int) -> None:

@@ -37,5 +37,5 @@ def read_parquet(path: Path, source: str) -> Grid:
             texts[1:, at] = ["" if cell is None else str(cell) for cell in column.to_pylist()]
         if names[index]:
             filled[1:] |= ~column.is_null(nan_is_null=True).to_numpy()
-    grid = Grid(source, np.arange(shape[0]), texts, numbers)
+    grid = Grid(source, np.arange(shape[0]), texts, numbers, np.full(*shape))
     return grid if filled.all() else grid.take(filled)

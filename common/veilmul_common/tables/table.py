@@ -97,4 +97,17 @@ class Table:
             raise InputError(f"{place(int(bad.argmax()))}: {quoted(cell)} {why_bad(cell, mark)}")
         if required and (missing := np.isnan(values)).any():
             raise InputError(f"{place(int(missing.argmax()))}: the number is missing")
+        self._refuse_short_row(max(columns, default=-1) + 1)
         return values
+
+    def _refuse_short_row(self, needed: int) -> None:
+        """One short row among whole ones was cut off, or has its values in the wrong columns.
+
+        A run of them is a program's way of leaving out empty cells at the end.
+        """
+        short = np.pad(self.body.lengths < needed, 1)
+        for index in np.flatnonzero(short[1:-1] & ~short[:-2] & ~short[2:])[:1]:
+            raise InputError(
+                f"{self.place(index)}: the row has {self.body.lengths[index]} cells, where "
+                f"{needed} belong. Complete it, with empty cells if need be"
+            )

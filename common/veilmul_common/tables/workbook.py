@@ -65,4 +65,4 @@ def _read_sheet(sheet: Any, source: str) -> Grid:
     at = np.searchsorted(grid.rows, rows), columns
     numbers = np.full(grid.texts.shape, np.nan)
     numbers[at], grid.texts[at] = stored, ""
-    return replace(grid, numbers=numbers, lengths=np.full(len(numbers), numbers.shape[1]))
+    return replace(grid, numbers=numbers, lengths=np.full(*grid.texts.shape))

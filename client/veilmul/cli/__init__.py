@@ -1,14 +1,16 @@
 """The `veilmul` command. Each subcommand imports its heavy libraries only when it runs."""
 
-from veilmul.cli import audit, bench, models, status
+from veilmul.cli import audit, bench, market, models, risk, series, status
 from veilmul_common.commands import new_app, run_app
 
 app = new_app("Private, verified linear algebra on an untrusted server.", no_args_is_help=True)
 app.callback()(lambda: None)
-app.command()(status.status)
+for command in (
+    risk.var, risk.backtest, risk.basket, market.market, market.bifurcation,
+    series.exposures, series.forecast, status.status, bench.bench, audit.audit,
+):  # fmt: skip
+    app.command()(command)
 models.add_model_commands(app)
-app.command()(bench.bench)
-app.command()(audit.audit)
 
 
 def main() -> None:

@@ -17,6 +17,7 @@ import veilmul
 from harness import gaussian, relative_error
 from veilmul import InputError
 from veilmul.secret.keys import Keys
+from veilmul.secret.lattice import LatticePads
 
 
 @pytest.fixture
@@ -196,6 +197,14 @@ def test_prepared_pads_are_the_ones_used(server, rng, w, pads, monkeypatch):
         matrix.prepare(len(x))
         monkeypatch.setattr("veilmul.secret.pads.PadPool._make_on_demand", None)
         assert relative_error(matrix(x), x @ w.T) < 1e-6
+
+
+def test_repeated_calls_soon_get_full_blocks_of_pads(client, w, monkeypatch):
+    matrix, sizes, fill = client.upload(w, pads="lattice"), [], LatticePads.fill
+    monkeypatch.setattr(LatticePads, "fill", lambda self, pads: sizes.append(pads.rows) or fill(self, pads))
+    for _ in range(22):
+        matrix(np.ones((256, 40)))
+    assert sizes == [256, 1024, 4096, 4096]
 
 
 def test_memory_limit_steers_and_refuses(server, rng):

@@ -93,13 +93,13 @@ def _visible_parts(integers: Fixed) -> Iterator[Words]:
 
 
 def _precomputed_pads(integers: Fixed, scheme: Scheme, geometry: Geometry | None) -> PadSource:
-    bits = scheme.params.word_bits
-    product = functools.partial(precomputed.multiply, integers, word_bits=bits)
-    if geometry:
-        product = functools.partial(
-            convolution.convolve, integers, word_bits=bits, geometry=geometry
-        )
-    return precomputed.PrecomputedPads(product, scheme.outputs, scheme.inputs)
+    multiply = convolution.convolve if geometry else precomputed.multiply
+    shape = {"geometry": geometry} if geometry else {}
+    product = functools.partial(multiply, integers, word_bits=scheme.params.word_bits, **shape)
+    source = precomputed.PrecomputedPads(product, scheme.outputs, scheme.inputs)
+    if geometry:  # samples are no cheaper by the dozen
+        source.most_ahead = 1
+    return source
 
 
 def _dealer_pads(session: Session, known: Known, scheme: Scheme, requests: Requests) -> PadSource:

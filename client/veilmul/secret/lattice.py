@@ -73,6 +73,7 @@ class LatticePads(PadSource):
     """Usable once `hint` has been filled with checked rows of W·a, and transformed."""
 
     smallest_block = 16
+    most_ahead = RING_DEGREE
     fixed_sizes = True
 
     def __init__(self, public: PublicPolynomials, outputs: int, inputs: int, budget: Budget):

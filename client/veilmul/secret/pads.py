@@ -40,6 +40,7 @@ Background = Callable[[Callable[[], Pads]], Future[Pads]]
 
 class PadSource:
     smallest_block = 1
+    most_ahead = 32  # rows to make for calls that may never come
     fixed_sizes = False  # blocks have a power of two of rows, so their memory is worth reusing
 
     def __init__(self, outputs: int, inputs: int) -> None:
@@ -143,9 +144,8 @@ class PadPool:
 
     def _make_on_demand(self, upcoming: int) -> Pads:
         rows = max(upcoming, self._ahead)
-        # Small calls that keep coming earn larger, cheaper blocks.
-        if upcoming <= self._ahead and not self._background:
-            self._ahead = self._block_rows(4 * self._ahead)
+        if not self._background:  # calls that keep coming earn larger, cheaper blocks
+            self._ahead = min(4 * rows, self._source.most_ahead)
         return self._filled(self._allocate_what_fits(rows))
 
     def _fetch_ahead(self, background: Background, upcoming: int, taken: int) -> None:

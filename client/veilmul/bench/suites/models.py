@@ -1,6 +1,7 @@
 """Whole networks through `offload`, at level 2 with the default placement."""
 
 import functools
+import time
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -80,6 +81,7 @@ def _cpu_in_layers(
     torch.set_num_threads(1)  # its idle threads spin, and would be counted
     for _ in range(3):
         client.prepare(remote, x)
+        time.sleep(0.3)  # and so do those of the BLAS that made the pads
         spent.append(0.0)
         traffic.clear()
         with mock.patch.object(calls, "multiply", timed):

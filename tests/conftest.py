@@ -5,6 +5,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 from harness import TappedServer
@@ -50,6 +51,17 @@ def _shared_server():
 def server(_shared_server):
     yield _shared_server
     _shared_server.tap.reset()
+
+
+@pytest.fixture
+def client(server):
+    with server.connect(level=2) as client:
+        yield client
+
+
+@pytest.fixture(autouse=True)
+def _seeded_torch():
+    torch.manual_seed(0)
 
 
 @pytest.fixture

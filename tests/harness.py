@@ -33,7 +33,7 @@ class Seen(NamedTuple):
 
 
 class Tap(grpc.ServerInterceptor):
-    """`on_request(seen, context)` may return other bytes; `on_reply(seen, reply)` the replies to send."""
+    """`on_request(seen, context)` may give other bytes; `on_reply(seen, reply)` the replies."""
 
     def __init__(self):
         self.reset()

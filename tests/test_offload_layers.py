@@ -15,17 +15,6 @@ import veilmul
 from harness import relative_error, uniformity
 
 
-@pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
-
-
-@pytest.fixture
-def client(server):
-    with server.connect(level=2) as client:
-        yield client
-
-
 def floats(outputs):
     return [y for y in tree_leaves(outputs) if torch.is_tensor(y) and y.is_floating_point()]
 

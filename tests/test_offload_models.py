@@ -21,17 +21,6 @@ from veilmul import InputError
 from veilmul.offload import fastest
 
 
-@pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
-
-
-@pytest.fixture
-def client(server):
-    with server.connect(level=2) as client:
-        yield client
-
-
 def calls_made(client, remote, local, *inputs, limit=1e-4, **keywords):
     """How many remote calls it takes to get the local result."""
     before = client.stats.calls
@@ -102,8 +91,13 @@ def test_a_checkpoint_is_whole(client):
     torch.save(client.offload(model).state_dict(), file)
     file.seek(0)
     fresh = mlp(64, 64, 64)
-    fresh.load_state_dict(torch.load(file))
+    fresh.load_state_dict(state := torch.load(file))
     assert torch.equal(fresh[2].weight, model[2].weight)
+    resumed = client.offload(fresh)
+    resumed.load_state_dict({**state, "2.bias": torch.ones(64)})
+    assert resumed[2].bias.tolist() == [1] * 64
+    with pytest.raises(RuntimeError, match="weight of '2', which is on the server"):
+        resumed.load_state_dict({**state, "2.weight": torch.ones(64, 64)})
 
 
 def test_a_changed_original_is_noticed_when_a_gradient_needs_it(client):
@@ -155,7 +149,7 @@ def test_the_plan_says_what_then_happens(server, capsys, level, options, remote,
     assert min(plan.predicted_seconds, plan.local_seconds, plan.memory_bytes) > 0
     printed = capsys.readouterr().out
     assert all(
-        text in printed for text in ("precomputed", f"{plan.round_trips} round trips", *layers)
+        text in printed for text in ("precomputed", f"{plan.round_trips} round trip", *layers)
     )
 
 
@@ -211,6 +205,8 @@ def test_another_op_on_a_remote_weight_names_the_layer_or_keeps_it_local(client)
     assert calls_made(client, client.offload(model, keep_local=["masked"]), model, x) == 1
     with pytest.raises(InputError, match=r"'plain' expects inputs of shape \(\.\.\., 64\)"):
         client.offload(model)(x[:, 1:])
+    with pytest.raises(InputError, match="'plain' expects floats"):
+        client.offload(model)(x.long())
 
 
 class Branches(nn.Module):

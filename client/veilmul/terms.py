@@ -1,7 +1,6 @@
 """One integer matrix: putting it on the server, and giving it check vectors and pads."""
 
 import dataclasses
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -93,9 +92,11 @@ def _visible_parts(integers: Fixed) -> Iterator[Words]:
 
 
 def _precomputed_pads(integers: Fixed, scheme: Scheme, geometry: Geometry | None) -> PadSource:
-    multiply = convolution.convolve if geometry else precomputed.multiply
-    shape = {"geometry": geometry} if geometry else {}
-    product = functools.partial(multiply, integers, word_bits=scheme.params.word_bits, **shape)
+    def product(words: Words) -> Words:
+        if geometry:
+            return convolution.convolve(integers, words, scheme.params.word_bits, geometry)
+        return precomputed.multiply(integers, words, scheme.params.word_bits)
+
     source = precomputed.PrecomputedPads(product, scheme.outputs, scheme.inputs)
     if geometry:  # samples are no cheaper by the dozen
         source.most_ahead = 1

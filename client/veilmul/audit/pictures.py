@@ -12,8 +12,8 @@ from veilmul.secret.masking import Integers, Mask
 from veilmul_common.jit import Array, Floats, Words
 
 _MODE = Mode(2, "lattice")
-_UNLIKE = 0.05  # in SSIM, where 1 is the same picture
-_ALIKE = 0.99
+_UNCORRELATED = 0.02  # ten deviations of chance
+_ALIKE = 0.99  # in SSIM, where 1 is the same picture
 
 
 class Picture(NamedTuple):
@@ -40,15 +40,16 @@ def photograph(stage: Stage, random: np.random.Generator) -> tuple[list[Picture]
         Picture("Original", original),
         *(_scored(*item, original) for item in shown.items()),
     ]
-    _, _, at_level_3, right_key, wrong_key = (picture.ssim or 0.0 for picture in pictures)
+    _, _, at_level_3, right_key, wrong_key = pictures
+
+    def unrelated(picture: Picture) -> bool:
+        # SSIM will not do here: it gives credit to any noise that is grey enough.
+        return abs(np.corrcoef(picture.values.ravel(), original.ravel())[0, 1]) < _UNCORRELATED
+
     return pictures, [
-        Claim(
-            f"What the server sees of a photograph has SSIM under {_UNLIKE}", at_level_3 < _UNLIKE
-        ),
-        Claim(f"The client recovers it with SSIM over {_ALIKE}", right_key > _ALIKE),
-        Claim(
-            f"A key that is off by 0.1% recovers it with SSIM under {_UNLIKE}", wrong_key < _UNLIKE
-        ),
+        Claim("What the server sees of a photograph is unrelated to it", unrelated(at_level_3)),
+        Claim(f"The client recovers it with SSIM over {_ALIKE}", (right_key.ssim or 0) > _ALIKE),
+        Claim("What a key that is off by 0.1% recovers is unrelated to it", unrelated(wrong_key)),
     ]
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from veilmul import arrays
 from veilmul.remote import Remote
 from veilmul.tensors import to_numpy
+from veilmul_common.errors import InputError
 from veilmul_common.models.faults import note_fault
 
 rehearsal: ContextVar[dict[Remote, list[int]] | None] = ContextVar("rehearsal", default=None)
@@ -33,6 +34,8 @@ def multiply(remote: Remote, x: Tensor, name: str) -> Tensor:
     A row that is not finite goes as zeros and comes back as NaN, much as it would locally. Stopping
     here instead would tell the server where the data went wrong.
     """
+    if not x.is_floating_point():
+        raise InputError(f"{name!r} expects floats, got {x.dtype}")
     values = to_numpy(x, "x")
     rows = arrays.Rows(values)
     out = np.empty((*rows.leading, remote.scheme.outputs), arrays.working_type(values.dtype))

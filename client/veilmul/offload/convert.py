@@ -10,12 +10,13 @@ from torch import Tensor, nn
 
 from veilmul import arrays
 from veilmul.offload import dropping
+from veilmul.offload.checkpoints import keep_checkpoints_whole
 from veilmul.offload.copies import copy_with
 from veilmul.offload.fastest import Race
 from veilmul.offload.layers import ConvolutionLayer, DenseLayer
 from veilmul.offload.merging import Chain, Link
 from veilmul.offload.options import Options
-from veilmul.offload.placement import Unit, place
+from veilmul.offload.placement import QUICKER_HERE, Unit, place
 from veilmul.offload.sources import Source
 from veilmul.offload.weight import RemoteWeight, View
 from veilmul.progress import progress
@@ -56,7 +57,7 @@ def offload(session: Session, module: _Module, example: object, options: Options
         warnings.warn(_why_nothing_goes(placement.units), stacklevel=3)
     twin = copy_with(module, views)
     if views:
-        twin.register_state_dict_post_hook(_whole_checkpoints(sources))  # type: ignore[no-untyped-call]
+        keep_checkpoints_whole(twin, sources)
         if placement.for_inference:  # so that training it fails, rather than tunes only a part
             twin.requires_grad_(False)
     return twin
@@ -78,7 +79,7 @@ class _Uploader:
                 race = dense.shortcut = Race(dense.remote, unit.matrix(sources))
                 if not race.ever_remote:
                     dense.remote.close()
-                    unit.reason = "measured to be quicker here"
+                    unit.reason = QUICKER_HERE
                     return {}
             layers = [dense] * len(sources)
             if unit.merged:
@@ -117,17 +118,6 @@ class _Uploader:
 
     def _values(self, matrix: Tensor) -> Array:
         return arrays.read_matrix(arrays.as_array(matrix, self._name), self._name)
-
-
-def _whole_checkpoints(sources: dict[str, Source]) -> Callable[..., None]:
-    """Puts the real weights into `state_dict()`, so that a tuned model can be saved and loaded."""
-
-    def fill(_: nn.Module, state: dict[str, Tensor], prefix: str, __: object) -> None:
-        for name, source in sources.items():
-            if isinstance(weight := state.get(prefix + name), RemoteWeight):
-                state[prefix + name] = source.weight().to(weight.device, weight.dtype)
-
-    return fill
 
 
 def _why_nothing_goes(units: list[Unit]) -> str:

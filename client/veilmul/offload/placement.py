@@ -14,7 +14,7 @@ from veilmul.offload.costs import measure_costs
 from veilmul.offload.options import Options
 from veilmul.offload.sources import Source
 from veilmul.offload.tracing import Trace, trace, unbroken
-from veilmul.scheme import Scheme
+from veilmul.scheme import Room, Scheme
 from veilmul.secret.product import rows_to_send, stored_outputs
 from veilmul.session import Session
 from veilmul_common.errors import InputError
@@ -25,6 +25,8 @@ from veilmul_common.params import MAX_FEATURES
 _LEAST_WORK = 32
 _LEAST_HIDDEN_WORK = 128
 
+QUICKER_HERE = "measured to be quicker here"
+
 
 @dataclass(eq=False)
 class Unit:
@@ -34,6 +36,7 @@ class Unit:
     merged: bool = False
     scheme: Scheme | None = None  # None while it stays local
     reason: str = ""
+    memory: int = 0  # what it takes from the budget
 
     @property
     def name(self) -> str:
@@ -68,17 +71,17 @@ class Unit:
 
 
 @dataclass
-class Placement:
+class Decisions:
     units: list[Unit] = field(default_factory=list)
     for_inference: bool = False
     trace: Trace | None = None
 
 
-def place(session: Session, module: nn.Module, example: object, options: Options) -> Placement:
+def place(session: Session, module: nn.Module, example: object, options: Options) -> Decisions:
     sites = find_sites(module)
     kept = matching_modules(module, options.keep_local, "keep_local")
     untouched = all(site.weight.requires_grad for site in sites)
-    result = Placement(
+    result = Decisions(
         for_inference=untouched and not (module.training and torch.is_grad_enabled())
     )
     result.trace = None if example is None else trace(module, sites, example)
@@ -94,19 +97,13 @@ def place(session: Session, module: nn.Module, example: object, options: Options
     # Those that gain most from lattice pads choose first.
     for unit in sorted(candidates, key=Unit.work, reverse=True):
         unit.reason = _why_it_is_wasteful(unit, options, hidden)
+        if not unit.reason and options.placement == "fastest":
+            trial = _choose_scheme(copy.copy(room), unit, options)
+            unit.reason = "" if _may_win(session, unit, trial) else QUICKER_HERE
         if not unit.reason:
-            is_double = unit.sites[0].weight.dtype == torch.float64
-            high = options.precision == "high" or (options.precision == "auto" and is_double)
-            choose = functools.partial(
-                type(room).choose, outputs=unit.outputs, inputs=unit.inputs, pads=options.pads,
-                hide=hidden, high=high, convolution=unit.is_convolution,
-            )  # fmt: skip
-            if options.placement == "fastest" and not _may_win(
-                session, unit, choose(copy.copy(room))
-            ):
-                unit.reason = "measured to be quicker here"
-            else:
-                unit.scheme, unit.reason = choose(room), _why_it_goes(unit, options)
+            left = room.left
+            unit.scheme = _choose_scheme(room, unit, options)
+            unit.reason, unit.memory = _why_it_goes(unit, options), left - room.left
     order = {site: index for index, site in enumerate(sites)}
     result.units = sorted(result.units + candidates, key=lambda unit: order[unit.sites[0]])
     return result
@@ -124,17 +121,17 @@ def matching_modules(module: nn.Module, patterns: Sequence[str], option: str) ->
     return found
 
 
-def _why_it_cannot_go(site: Site, kept: list[str], placement: Placement, hidden: bool) -> str:
+def _why_it_cannot_go(site: Site, kept: list[str], decided: Decisions, hidden: bool) -> str:
     if any(f"{name}.".startswith(f"{part}.") for name in site.names for part in kept):
         return "in keep_local"
-    if site.weight.requires_grad and not placement.for_inference:
+    if site.weight.requires_grad and not decided.for_inference:
         return "requires gradients"
     if site.kind == "convolution" and hidden:
         return "a convolution cannot be hidden; hide=False declares it public"
     if max(site.outputs, site.inputs) > MAX_FEATURES:
         return f"wider than {MAX_FEATURES:,}"
-    if placement.trace and site in placement.trace.other_ops:
-        return f"also used by {placement.trace.other_ops[site]}"
+    if decided.trace and site in decided.trace.other_ops:
+        return f"also used by {decided.trace.other_ops[site]}"
     return ""
 
 
@@ -142,7 +139,7 @@ def _fuse(
     module: nn.Module,
     sites: list[Site],
     example: object,
-    placement: Placement,
+    decided: Decisions,
     options: Options,
     hidden: bool,
 ) -> list[Unit]:
@@ -151,18 +148,16 @@ def _fuse(
         # A bias is folded into the next layer, so it must not be learning.
         worthy = [s for s in sites if not _why_it_is_wasteful(Unit([s]), options, hidden)]
         frozen = [
-            s
-            for s in worthy
-            if placement.for_inference or s.bias is None or not s.bias.requires_grad
+            s for s in worthy if decided.for_inference or s.bias is None or not s.bias.requires_grad
         ]
-        if placement.trace:
-            chains = unbroken(module, placement.trace.chains(frozen), example)
+        if decided.trace:
+            chains = unbroken(module, decided.trace.chains(frozen), example)
         else:
             chains = guess_chains(module, frozen)
         units += [Unit(chain, merged=True) for chain in chains]
     if options.fuse:
         free = _not_in(units, sites)
-        stacks = placement.trace.stacks(free) if placement.trace else guess_stacks(free)
+        stacks = decided.trace.stacks(free) if decided.trace else guess_stacks(free)
         units += [unit for unit in map(Unit, stacks) if unit.outputs <= MAX_FEATURES]
     return units + [Unit([site]) for site in _not_in(units, sites)]
 
@@ -185,6 +180,18 @@ def _why_it_is_wasteful(unit: Unit, options: Options, hidden: bool) -> str:
     if hidden and unit.work(hidden=True) < _LEAST_HIDDEN_WORK:
         return "too narrow to hide; hide=False declares it public"
     return ""
+
+
+def _choose_scheme(room: Room, unit: Unit, options: Options) -> Scheme:
+    is_double = unit.sites[0].weight.dtype == torch.float64
+    return room.choose(
+        unit.outputs,
+        unit.inputs,
+        options.pads,
+        hide=options.hide,
+        high=options.precision == "high" or (options.precision == "auto" and is_double),
+        convolution=unit.is_convolution,
+    )
 
 
 def _why_it_goes(unit: Unit, options: Options) -> str:

@@ -61,7 +61,8 @@ class Plan:
     def __repr__(self) -> str:
         remote = sum(layer.remote for layer in self.layers)
         return (
-            f"{remote} of {len(self.layers)} layers on the server: {self.round_trips} round trips, "
+            f"{remote} of {len(self.layers)} layers on the server: "
+            f"{self.round_trips} round trip(s), "
             f"{size_text(self.wire_bytes)} a call, {size_text(self.memory_bytes)} of memory. "
             f"Predicted {self.predicted_seconds * 1e3:,.1f} ms, "
             f"against {self.local_seconds * 1e3:,.1f} ms locally."
@@ -104,7 +105,7 @@ def _layer(unit: Unit, timed: Trace, costs: Costs, level: int) -> LayerPlan:
     if unit.scheme is None:
         return plan
     uses, weights = timed.uses[unit.sites[0]], unit.outputs * unit.inputs
-    seconds, wire, memory = 0.0, 0, unit.scheme.fixed_bytes
+    seconds, wire, memory = 0.0, 0, unit.memory
     for use in uses:
         scheme, rows = unit.scheme, rows_to_send(level, use.rows)
         if use.geometry:

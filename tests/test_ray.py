@@ -24,6 +24,13 @@ from veilmul_common.geometry import Geometry
 
 pytestmark = pytest.mark.slow
 
+NODE = {
+    "node_ip_address": "127.0.0.1",
+    "num_cpus": 0,
+    "object_store_memory": 200 << 20,
+    "include_dashboard": False,
+}
+
 
 def isolated(test):
     @functools.wraps(test)
@@ -55,9 +62,8 @@ def two_nodes(request, **resources):
     cluster = cluster_utils.Cluster(shutdown_at_exit=False)
     request.addfinalizer(cluster.shutdown)
     request.addfinalizer(shutdown)  # first: Ray ends a process whose cluster has gone
-    node = {"num_cpus": 0, "object_store_memory": 200 << 20, "include_dashboard": False}
     for _ in range(2):
-        cluster.add_node(node_ip_address="127.0.0.1", **node, **resources)
+        cluster.add_node(**NODE, **resources)
     return cluster
 
 
@@ -72,9 +78,10 @@ def workers():
 def test_the_engine_gives_one_devices_bits_and_outlives_a_node(request, rng, monkeypatch):
     from veilmul_server.engine import OperandLost, sharded
 
-    cluster, single = two_nodes(request), shared_engine()
+    # Ray's GPUs are only counts, so its placing is tested even where the workers fall to the CPU.
+    cluster, single = two_nodes(request, num_gpus=1), shared_engine()
     engine = sharded.ShardedEngine(cluster.address, "auto")
-    assert len({worker.ppid() for worker in workers()}) == 2  # under different nodes
+    until(lambda: len({worker.ppid() for worker in workers()}) == 2)  # under different nodes
     monkeypatch.setattr(sharded, "_RUN_BYTES", 1000)
 
     def noise(*shape):
@@ -103,6 +110,7 @@ def test_the_engine_gives_one_devices_bits_and_outlives_a_node(request, rng, mon
         matrix = client.upload(w, hide=False)
         wanted = matrix(x)
         cluster.remove_node(next(iter(cluster.worker_nodes)))
+        cluster.add_node(**NODE, num_gpus=1)
         np.testing.assert_array_equal(matrix(x), wanted)
 
 
@@ -110,8 +118,7 @@ def test_the_engine_gives_one_devices_bits_and_outlives_a_node(request, rng, mon
 def test_the_command_shards_and_a_killed_worker_is_replaced(
     request, server, rng, tmp_path, monkeypatch
 ):
-    # Ray's GPUs are only counts, so its placing is tested even where the workers fall to the CPU.
-    cluster, deployment = two_nodes(request, num_gpus=1), Deployment(tmp_path / "config")
+    cluster, deployment = two_nodes(request), Deployment(tmp_path / "config")
     zoo.publish(zoo.small(), tmp_path / "models" / "small")
     w, x = gaussian(rng, 101, 1024), gaussian(rng, 4096, 1024)
     with server.connect(level=0) as client:
@@ -128,7 +135,7 @@ def test_the_command_shards_and_a_killed_worker_is_replaced(
             assert relative_error(client.model("small")(features), local) < 1e-3
 
             matrix = client.upload(w)
-            held, (victim, _) = HeldRows(matrix, monkeypatch), workers()
+            held, victim = HeldRows(matrix, monkeypatch), until(workers)[0]
             with ThreadPoolExecutor() as pool:
                 job = pool.submit(matrix, np.tile(x, (4, 1)))
                 assert held.reached.wait(PATIENCE)
@@ -136,7 +143,7 @@ def test_the_command_shards_and_a_killed_worker_is_replaced(
                 held.resume.set()
                 np.testing.assert_array_equal(job.result(), np.tile(wanted, (4, 1)))
             front.logged("a worker was replaced; loading its rows again")
-            assert len(workers()) == 2
+            until(lambda: len(workers()) == 2)
             assert victim not in workers()
         front.popen.send_signal(signal.SIGTERM)
         assert front.wait() == 0

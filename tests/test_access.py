@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 
 import veilmul
 from harness import TappedServer, gaussian, relative_error, shared_engine
-from test_deployment_rig import Filled, RawStream, metric, tenants_with_tokens, until, words_of
+from rig import Filled, RawStream, metric, tenants_with_tokens, until, words_of
 from veilmul import InputError, UnavailableError
 from veilmul_common import veilmul_pb2 as pb
 from veilmul_common import wire

@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import veilmul
 from harness import TappedServer, gaussian
-from test_deployment_rig import BIN, ROOT, Deployment, free_port, run, tool
+from rig import BIN, ROOT, Deployment, free_port, run, tool
 from veilmul import InputError, UnavailableError
 from veilmul_server.metrics import Metrics
 from veilmul_server.settings import Settings, load_settings

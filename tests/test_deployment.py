@@ -17,7 +17,7 @@ import yaml
 import veilmul
 import zoo
 from harness import relative_error
-from test_deployment_rig import BIN, ROOT, Process, free_port, run, tool
+from rig import BIN, ROOT, Process, free_port, run, tool
 from veilmul_server.settings import Settings
 
 pytestmark = pytest.mark.slow

@@ -18,7 +18,7 @@ import torch
 
 import zoo
 from harness import MODES, TappedServer, gaussian, relative_error, shared_engine
-from test_deployment_rig import BIN, PATIENCE, Deployment, run, until
+from rig import BIN, PATIENCE, Deployment, run, until
 from test_recovery import HeldRows
 from veilmul_common.geometry import Geometry
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from harness import MODES, TappedServer, gaussian, relative_error
-from test_deployment_rig import PATIENCE, Deployment, WatchedEngine, free_port, metric, until
+from rig import PATIENCE, Deployment, WatchedEngine, free_port, metric, until
 from veilmul import UnavailableError
 from veilmul_common.network import Address
 from veilmul_server.probe import require_serving

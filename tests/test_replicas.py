@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from harness import gaussian, relative_error
+from rig import PATIENCE, ROOT, Deployment, free_port, tool, until
 from test_conventions import scrape
-from test_deployment_rig import PATIENCE, ROOT, Deployment, free_port, tool, until
 from test_recovery import HeldRows
 from veilmul import UnavailableError
 

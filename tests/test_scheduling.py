@@ -10,7 +10,7 @@ import torch
 from grpc import StatusCode
 
 from harness import TappedServer, gaussian, relative_error
-from test_deployment_rig import (
+from rig import (
     Filled,
     RawStream,
     WatchedEngine,

@@ -11,7 +11,7 @@ import torch
 from grpc import StatusCode
 
 from harness import TappedServer, gaussian, relative_error
-from test_deployment_rig import (
+from rig import (
     PATIENCE,
     Filled,
     RawStream,

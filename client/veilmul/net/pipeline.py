@@ -164,6 +164,8 @@ class _Run:
         if self._errors:
             # A failed check outranks whatever else went wrong beside it.
             raise next((e for e in self._errors if isinstance(e, IntegrityError)), self._errors[0])
+        if self._unfinished:  # the caller would get memory that nothing wrote
+            raise AssertionError("a job ended with chunks left over")
 
     def _fail(self, error: BaseException) -> None:
         self._errors.append(error)

@@ -115,3 +115,12 @@ def test_a_hidden_matrix_keeps_its_bits_for_the_life_of_the_upload(server, rng):
         server.store.expire(0)
         assert np.array_equal(matrix(x[::-1])[::-1], first)
         assert not np.array_equal(client.upload(w)(x), first)
+
+
+def test_matrices_of_many_widths_share_the_public_polynomials(server, rng):
+    with server.connect(level=2) as client, server.connect(level=0) as plain:
+        kept = []
+        for inputs in (20, 75, 9, 200, 76):
+            w, x = rng.standard_normal((3, inputs)), rng.standard_normal((20, inputs))
+            kept = [*kept[-1:], (client.upload(w, pads="lattice"), x, plain.upload(w)(x))]
+            assert all(np.array_equal(matrix(x), wanted) for matrix, x, wanted in kept)

@@ -7,10 +7,13 @@ from typing import Annotated
 from typer import Option, Typer
 
 from veilmul.cli.connection import Connection, with_connection
+from veilmul.cli.predict import predict
+from veilmul.cli.seals import seal, verify
 
 
 def add_model_commands(app: Typer) -> None:
-    app.command()(models)
+    for command in (models, predict, seal, verify):
+        app.command()(command)
 
 
 @with_connection

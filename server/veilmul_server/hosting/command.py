@@ -7,10 +7,12 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from veilmul_common.manifest import require_model_name
+from veilmul_server.training.command import train
 
 
 def add_model_commands(app: Typer) -> None:
     app.command()(publish)
+    app.command()(train)
 
 
 def publish(

@@ -1,0 +1,98 @@
+"""`veilmul seal` and `veilmul verify`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from veilmul_common.errors import InputError, IntegrityError
+from veilmul_common.table_options import UTF_8, Encoding, Sheets, require_extra
+
+Data = Annotated[Path, Argument(metavar="FILE", help="A table: CSV, Excel or Parquet.")]
+SealFile = Annotated[
+    Path | None, Option("--seal", help="The file of row hashes.", show_default="FILE.seal.json")
+]
+
+_LINES = {
+    "changed": "changed: row {now} (row {before} when sealed)",
+    "moved": "moved:   row {now} (row {before} when sealed)",
+    "added": "added:   row {now}",
+    "removed": "removed: row {before} of the sealed table",
+}
+
+
+def seal(
+    data: Data,
+    path: SealFile = None,
+    image: Annotated[str | None, Option(help="A column of picture files to cover too.")] = None,
+    replace: Annotated[bool, Option("--replace", help="Overwrite another seal.")] = False,
+    sheets: Sheets = None,
+    encoding: Encoding = UTF_8,
+) -> None:
+    """Print a data set's Merkle root, and keep a hash of each row for `verify`."""
+    require_extra("attention")
+    from veilmul_common.seals import Seal
+    from veilmul_common.tables import Spelling, check_output, printable, read_table
+
+    table = read_table(data, [image] if image else [], Spelling(None, None, sheets or (), encoding))
+    path = path or _beside(data)
+    check_output(path, [".json"], [data])
+    made = Seal.of(table, data.parent, image)
+    if replace or not path.exists():
+        made.write(path)
+    elif Seal.read(path).root != made.root:
+        raise InputError(
+            f"{printable(path)} seals other contents. `veilmul verify` shows how they differ, and "
+            "--replace overwrites it"
+        )
+    print(f"Sealed {len(table):,} rows in {printable(path)}. Keep the root apart:", file=sys.stderr)
+    print(made.root)
+
+
+def verify(
+    data: Data,
+    path: SealFile = None,
+    root: Annotated[
+        str | None, Option(help="The root that you kept, or a model's. It vouches for the seal.")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    sheets: Sheets = None,
+    encoding: Encoding = UTF_8,
+) -> None:
+    """Name the rows that were changed, added or removed since `seal`. Exits with 1 if any were."""
+    require_extra("attention")
+    from veilmul_common.seals import Seal, changes
+    from veilmul_common.tables import Spelling, read_table
+    from veilmul_common.tables.names import listed
+
+    sealed = Seal.read(path or _beside(data))
+    if root is not None and root.strip().lower() not in (sealed.root, sealed.public_root):
+        raise IntegrityError(f"the seal is not the one with that root: it has {sealed.root}")
+    table = read_table(
+        data, filter(None, sealed.columns), Spelling(None, None, sheets or (), encoding)
+    )
+    now = Seal.of(table, data.parent, sealed.image)
+    found = changes(sealed, now)
+    if as_json:
+        whole = {
+            "unchanged": now.root == sealed.root,
+            "root": now.root,
+            "columns_changed": now.columns != sealed.columns,
+            "rows": [change._asdict() for change in found],
+        }
+        print(json.dumps(whole, indent=2))
+    else:
+        if now.columns != sealed.columns:
+            print(f"columns: {listed(now.columns)} ({listed(sealed.columns)} when sealed)")
+        for change in found:
+            print(_LINES[change.kind].format(**change._asdict()))
+        if now.root == sealed.root:
+            print(f"Unchanged: {len(table):,} rows with the root {now.root}")
+    if now.root != sealed.root:
+        raise Exit(1)
+
+
+def _beside(data: Path) -> Path:
+    return Path(f"{data}.seal.json")

@@ -1,0 +1,1 @@
+"""Training the attention models, on the model owner's trusted machine."""

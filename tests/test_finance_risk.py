@@ -117,6 +117,18 @@ def test_a_hedged_book_keeps_its_precision(rng, client, own_covariance):
     assert abs(remote.var - stats.norm.ppf(0.95) * net) < 3 * remote.var_error
 
 
+@pytest.mark.parametrize(("net", "horizon"), [(1e-3, 250), (1e-5, 1), (1e-8, 10)])
+def test_no_hedge_is_too_close(rng, client, net, horizon):
+    prices = priced(0.01 * (rng.standard_normal((60, 1)) + net * rng.standard_normal((60, 2))))
+    book = pd.Series([1e9, -1e9], prices.columns)
+    options = {"window": 60, "paths": 1024, "seed": 3, "horizon": horizon}
+    remote, local = (
+        finance.value_at_risk(prices, book, client=c, **options) for c in (client, None)
+    )
+    assert np.std(remote.losses - local.losses) < 5e-3 * np.std(local.losses)
+    assert client.stats.rows == 1024
+
+
 def test_a_seed_fixes_the_scenarios_anywhere_and_in_any_batches(
     prices, book, client, public, monkeypatch
 ):
@@ -258,7 +270,7 @@ def test_bad_arguments_are_refused_before_any_connection(prices, book, options):
         ([[1, 2, 0], [2, 1, 0], [0, 0, 1]], "beyond ±1"),
         ([[1, 0, 0], [0, -1, 0], [0, 0, 1]], "'b' has a negative variance"),
         ([[1, 0.9, 0.9], [0.9, 1, -0.9], [0.9, -0.9, 1]], "not positive semi-definite"),
-        ([[1, 0, 0], [0, np.nan, 0], [0, 0, 1]], "'b' has nan"),
+        ([[1, 0, 0], [0, np.nan, 0], [0, 0, 1]], "'b' lacks a number"),
         (1e6 * np.eye(3), "overflow"),
     ],
 )
@@ -345,7 +357,7 @@ def test_an_option_on_a_spread_is_margrabes(prices, public):
         spread,
         client=public,
         days=252,
-        strikes=[0],
+        strikes=0,
         rate=0.03,
         window=40,
         paths=50_000,

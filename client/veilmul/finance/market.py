@@ -1,10 +1,12 @@
 """Stepping many scenarios of a piecewise-linear market together."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import scipy.fft
+from numpy.typing import ArrayLike
 
 from veilmul.finance import frames
 from veilmul.finance.arguments import require_room, require_whole, seeded
@@ -58,7 +60,7 @@ def simulate_market(
 
 def bifurcation(
     model: MarketModel,
-    gains: Iterable[float],
+    gains: ArrayLike,
     *,
     client: Where,
     settle: int = 150,
@@ -71,7 +73,7 @@ def bifurcation(
     """
     require_whole("settle", settle, 0, _MOST_STEPS)
     require_whole("steps", steps, 1, _MOST_STEPS)
-    swept = frames.floats(pd.Series(list(gains)), "gains")
+    swept = frames.floats(pd.Series(np.ravel(gains)), "gains")
     require_whole("the number of gains", len(swept), 1, _MOST_SCENARIOS)
     require_room("gains × steps", len(swept) * steps)
     first = _starts(model, len(swept), seed, len(model.regimes))
@@ -102,11 +104,21 @@ def _walk(
     In high precision, because near a threshold a small error changes the regime. A scenario that
     has escaped goes on as zeros, so the calls are the same whatever happens.
     """
-    stacked = model.matrices.reshape(-1, len(model.markets)).astype(np.float64, copy=False)
+    stacked = _rotated(model.matrices.reshape(-1, len(model.markets)))
     with offload.matrix(stacked, [len(states)] * steps, high=True) as multiply:
         for _ in range(steps):
-            states = _advance(model, states, gains, multiply(np.nan_to_num(states)))
+            states = _advance(model, states, gains, multiply(_rotated(np.nan_to_num(states))))
             yield states
+
+
+def _rotated(rows: Floats) -> Floats:
+    """One fixed rotation of both sides leaves their product as it is, and the matrix without gaps.
+
+    With gaps, the SDK refuses a state in which a group of markets has died away. That is a proper
+    state here, and stopping at it would show the server when it was reached.
+    """
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], rows.shape[1])
+    return scipy.fft.dct(rows * signs, norm="ortho")
 
 
 def _advance(model: MarketModel, states: Floats, gains: Floats, products: Floats) -> Floats:

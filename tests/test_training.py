@@ -89,6 +89,7 @@ def test_an_interrupted_run_keeps_its_checkpoint(data, monkeypatch):
         ("--epsilon nan", "epsilon"),
         ("--epsilon 3", "needs --labels"),
         ("--epsilon 3 --labels labels.csv --seed 1", "no --seed"),
+        ("--epsilon 3 --labels data.csv", "not the data"),
         ("--records models/x", "out of --models"),
         ("--test missing.csv", "missing.csv"),
         ("--synonyms labels.csv", "no column is named 'word'"),

@@ -18,6 +18,7 @@ class Preset(Record):
     length: int = 128
     image_size: int = 32
     patch: int = 4
+    batch: int = 64
     learning_rate: float = 1e-3
 
 
@@ -31,6 +32,7 @@ PRESETS: dict[tuple[Kind, Size], Preset] = {
         length=512,
         image_size=224,
         patch=16,
+        batch=8,
         learning_rate=2e-4,
     ),
     ("skip-attention", "small"): Preset(layers=3, width=128, feed_forward=256, learning_rate=2e-3),

@@ -15,7 +15,7 @@ from veilmul_common.errors import InputError
 from veilmul_common.table_options import UTF_8, Dates, Decimal, Encoding, Sheets, require_extra
 
 if TYPE_CHECKING:
-    from veilmul.attention import Classifier
+    from veilmul.attention import Classifier, Example
     from veilmul_common.tables import Table
 
 _LOCAL = "local"
@@ -85,7 +85,7 @@ def predict(
         shares = classifier.probabilities(examples.values(), detected=detected, truncate=truncate)
         columns["prediction"] = [classifier.recipe.labels[at] for at in shares.argmax(1)]
         columns["probability"] = shares.max(1).astype(float).round(4).tolist()
-        _print_summary(client, classifier, len(examples))
+        _print_summary(client, classifier, [*examples.values()])
     if output:
         write_table(pd.DataFrame(columns), output)
     if as_json:
@@ -123,10 +123,12 @@ def _print_columns(columns: dict[str, list[Any]]) -> None:
         print(line.encode(encoding, "backslashreplace").decode(encoding))
 
 
-def _print_summary(client: Client, classifier: "Classifier", count: int) -> None:
+def _print_summary(client: Client, classifier: "Classifier", examples: list["Example"]) -> None:
     recipe, checked = classifier.recipe, client.stats.products_checked
+    marked = sum(bool(example.marks or example.regions) for example in examples)
     lines = [
-        f"{count:,} rows at level {client.level}; {checked:,} products checked.",
+        f"{len(examples):,} rows, {marked:,} with your marks, at level {client.level}; "
+        f"{checked:,} products checked.",
         f"The model names its training data by the root {recipe.data_root}.",
     ]
     if spent := recipe.privacy:

@@ -53,4 +53,5 @@ class Hasher:
 
 def finest_bins(z_scores: NDArray[np.float64]) -> NDArray[np.int64]:
     count = 1 << BIN_LEVELS
-    return np.clip((z_scores / _Z_RANGE + 1) / 2 * count, 0, count - 1).astype(np.int64)
+    scores = np.nan_to_num(z_scores).clip(-_Z_RANGE, _Z_RANGE)  # a hostile scaler can overflow
+    return np.minimum((scores / _Z_RANGE + 1) / 2 * count, count - 1).astype(np.int64)

@@ -14,7 +14,7 @@ from veilmul_common.errors import InputError
 from veilmul_common.tables import Table
 from veilmul_common.tables.names import quoted
 
-MARKS, REGIONS = "marks", "regions"
+MARKS, REGIONS = ("marks", "mark"), ("regions", "region")
 
 
 def read_examples(table: Table, recipe: Recipe, folder: Path) -> dict[int, Example]:
@@ -22,8 +22,8 @@ def read_examples(table: Table, recipe: Recipe, folder: Path) -> dict[int, Examp
     if recipe.series:
         return _windows(table, recipe.series)
 
-    def cells(name: str, wanted: bool) -> list[str]:
-        column = table.find(name) if wanted else None
+    def cells(names: Sequence[str], wanted: bool) -> list[str]:
+        column = table.find(*names) if wanted else None
         return [""] * len(table) if column is None else table.texts(column)
 
     texts, images = (

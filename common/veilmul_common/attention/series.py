@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from veilmul_common.attention.recipe import Scaler
+from veilmul_common.attention.recipe import Scaler, validated
 
 Values = NDArray[np.float64]
 
@@ -18,7 +18,8 @@ def fit_scaler(values: Values) -> Scaler:
     # A column that is mostly one value, such as a flag, has no spread to judge outliers by.
     low, high = (first - _FENCE * spread, third + _FENCE * spread) if spread else _range(known)
     clipped = known.clip(low, high)
-    return Scaler(low=low, high=high, mean=clipped.mean(), deviation=clipped.std() or 1.0)
+    fields = {"low": low, "high": high, "mean": clipped.mean(), "deviation": clipped.std() or 1.0}
+    return validated(Scaler, fields, "the numbers of a series are too large")
 
 
 def z_scores(window: Values, scaler: Scaler) -> Values:

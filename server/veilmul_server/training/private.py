@@ -38,7 +38,7 @@ _SLOWING = 0.1  # for the others: at the full rate, the noise scrambles the atte
 
 def secret_uniform(count: int) -> Tensor:
     """Float64, strictly between 0 and 1."""
-    words = Keystream(secrets.token_bytes(KEY_BYTES)).words(1, count)[0]
+    words = Keystream(secrets.token_bytes(KEY_BYTES)).words(1, max(1, count))[0, :count]
     return torch.from_numpy(((words >> np.uint64(12)).astype(np.float64) + 0.5) * 2.0**-52)
 
 
@@ -123,7 +123,7 @@ class PrivateSteps:
         """Leave the sum of the rows' clipped gradients in `grad`, and return their mean loss."""
         network, data, device = self._network, self._data, device_of(self._network)
         sums, total = [torch.zeros_like(weight) for weight in self._weights.values()], 0.0
-        for indices in by_length(data.samples, drawn, self._settings.batch):
+        for indices in by_length(data.samples, drawn, self._settings.batch_size):
             batch = on(device, collate([data.samples[at] for at in indices]))
             targets = torch.from_numpy(data.targets[indices]).to(device)
             losses = network.losses(batch, targets, self._settings.loss_weights)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from veilmul_common.errors import InputError
 from veilmul_common.seals import Seal
 from veilmul_common.tables import Spelling
 from veilmul_server.plugins.attention.checkpoint import Checkpoint
@@ -24,6 +25,8 @@ class Training:
         table = read_labelled(path, settings, spelling)
         self.seal = Seal.of(table, path.parent, settings.image)
         if settings.epsilon is not None:
+            if settings.labels and settings.labels.resolve() == path.resolve():
+                raise InputError("with --epsilon, --labels must be a public list, not the data")
             self.seal = self.seal.model_copy(update={"blinding_key": secrets.token_hex(32)})
         self._recipe = first_recipe(table, self.seal.public_root, settings, spelling)
         self._data = Dataset.read(table, path.parent, self._recipe, settings).without_duplicates()

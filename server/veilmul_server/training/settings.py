@@ -33,7 +33,7 @@ class Settings(Record):
     window: int = _option(20, "How many rows of a series the model sees.")
     epochs: int = _option(20, "The most passes over the data.", ge=1, le=10_000)
     patience: int = _option(10, "Stop after so many epochs without a gain in validation.", ge=1)
-    batch: int = _option(64, "Rows a step; with --epsilon, rows in memory at once.", ge=1)
+    batch: int | None = _option(None, "Rows a step; with --epsilon, rows in memory at once.", ge=1)
     learning_rate: float | None = _option(None, "By default the preset's.", gt=0)
     validation: float = _option(0.1, "The share of rows that is held out.", ge=0, le=0.5)
     folds: int | None = _option(None, "Also cross-validate; walk forward for series.", ge=2, le=20)
@@ -55,6 +55,10 @@ class Settings(Record):
     def architecture(self) -> Architecture:
         preset = PRESETS[self.model, self.preset or DEFAULT_SIZES[self.model]]
         return Architecture(kind=self.model, preset=preset, plain=self.plain)
+
+    @property
+    def batch_size(self) -> int:
+        return self.batch or self.architecture.preset.batch
 
     @property
     def loss_weights(self) -> LossWeights:

@@ -44,7 +44,7 @@ class Steps:
     ) -> None:
         self._network, self._recipe, self._data, self._settings = network, recipe, data, settings
         self._synonyms, self._rng = synonyms, np.random.default_rng(settings.seed)
-        self.per_epoch = math.ceil(len(data.samples) / settings.batch)
+        self.per_epoch = math.ceil(len(data.samples) / settings.batch_size)
         rate = settings.learning_rate or settings.architecture.preset.learning_rate
         self._optimizer = torch.optim.AdamW(network.parameters(), rate, fused=True)
         self._schedule = schedule(self._optimizer, settings.epochs * self.per_epoch)
@@ -70,7 +70,7 @@ class Steps:
 
     def _batches(self) -> list[Indices]:
         """Shuffled, but of like lengths, which saves most of the padding."""
-        samples, size = self._data.samples, self._settings.batch
+        samples, size = self._data.samples, self._settings.batch_size
         batches = []
         for run in pieces(self._rng.permutation(len(samples)), size * _SORTED_BATCHES):
             batches += by_length(samples, run, size)

@@ -201,9 +201,7 @@ def test_prepared_pads_are_the_ones_used(server, rng, w, pads, monkeypatch):
 
 def test_repeated_calls_soon_get_full_blocks_of_pads(client, w, monkeypatch):
     matrix, sizes, fill = client.upload(w, pads="lattice"), [], LatticePads.fill
-    monkeypatch.setattr(
-        LatticePads, "fill", lambda self, pads: sizes.append(pads.rows) or fill(self, pads)
-    )
+    monkeypatch.setattr(LatticePads, "fill", lambda self, pads: sizes.append(pads.rows) or fill(self, pads))
     for _ in range(22):
         matrix(np.ones((256, 40)))
     assert sizes == [256, 1024, 4096, 4096]

@@ -22,7 +22,8 @@ class Adjustment(nn.Module):
 
     def forward(self, x: Tensor, marked: Tensor) -> Tensor:
         # The marks come in after the product, so they are never a matrix's input.
-        always, if_marked = self.scores(x).transpose(1, 2).chunk(2, 1)
+        # Attention reads a bias that is contiguous along the positions faster.
+        always, if_marked = self.scores(x).transpose(1, 2).contiguous().chunk(2, 1)
         return torch.tanh(always + marked.unsqueeze(1) * if_marked)
 
 

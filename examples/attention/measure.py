@@ -52,6 +52,7 @@ def banking77(data: Path, work: Path, seed: int) -> tuple[Path, dict[str, Row]]:
     runs = {n: {**text, **x, "seed": seed, "precision": "bfloat16"} for n, x in VARIANTS.items()}
     for epsilon in (8, 3):
         private = {**text, "epsilon": epsilon, "labels": work / "intents.csv", "validation": 0}
+        private["preset"] = "small"
         runs |= {f"{name}-epsilon-{epsilon}": private | VARIANTS[name] for name in MASKED}
     return data / "train.csv", runs
 

@@ -8,10 +8,13 @@ PROTOC := .venv-protoc/bin/python -m grpc_tools.protoc -Iproto proto/veilmul_com
 TOOLS := $(CURDIR)/.venv-tools
 export PATH := $(PATH):$(TOOLS)/bin:$(TOOLS)/npm/node_modules/.bin:/usr/sbin
 
-.PHONY: demo test test-slow lint proto proto-check tools
+.PHONY: demo demo-attention test test-slow lint proto proto-check tools
 
 demo: .venv/demo-installed
 	$(BIN)/python examples/currency_risk.py
+
+demo-attention: .venv/train-installed
+	$(BIN)/python examples/attention/private_digits.py
 
 test: .venv/dev-installed
 	$(BIN)/pytest

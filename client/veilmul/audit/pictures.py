@@ -44,7 +44,8 @@ def photograph(stage: Stage, random: np.random.Generator) -> tuple[list[Picture]
 
     def unrelated(picture: Picture) -> bool:
         # SSIM will not do here: it gives credit to any noise that is grey enough.
-        return abs(np.corrcoef(picture.values.ravel(), original.ravel())[0, 1]) < _UNCORRELATED
+        correlation = float(np.corrcoef(picture.values.ravel(), original.ravel())[0, 1])
+        return abs(correlation) < _UNCORRELATED
 
     return pictures, [
         Claim("What the server sees of a photograph is unrelated to it", unrelated(at_level_3)),

@@ -46,10 +46,10 @@ def build(source: str) -> LanguageModel:
         and model.generation_config.eos_token_id is not None
     ):
         model.config.eos_token_id = model.generation_config.eos_token_id
-    return LanguageModel(model, task, _tokenizer_files(transformers, source))
+    return LanguageModel(model, task, tokenizer_files(transformers, source))
 
 
-def _tokenizer_files(transformers: Any, source: str) -> dict[str, bytes]:
+def tokenizer_files(transformers: Any, source: str) -> dict[str, bytes]:
     folder = Path(source)
     if folder.is_dir() and not any((*folder.glob("tokenizer*"), *folder.glob("vocab*"))):
         return {}

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from veilmul_common.errors import InputError
 from veilmul_server.plugins import TorchModel
-from veilmul_server.plugins.huggingface import _tokenizer_files
+from veilmul_server.plugins.huggingface import tokenizer_files
 
 _CLASSIFIERS = ("BertForSequenceClassification", "ViTForImageClassification")
 _BASES = {"bert": "BertModel", "vit": "ViTModel"}
@@ -62,7 +62,7 @@ def build(source: str) -> TorchModel:
     if config.model_type == "bert":
         example = {"input_ids": torch.arange(8).view(2, 4), "privacy": -torch.eye(2, 4)}
         dynamic = {name: {0: "batch", 1: "length"} for name in example}
-        assets = _tokenizer_files(transformers, source)
+        assets = tokenizer_files(transformers, source)
         return TorchModel(WeightedBert(model).eval(), example, dynamic, assets)
     size, patches = config.image_size, (config.image_size // config.patch_size) ** 2
     pixels = torch.linspace(-1, 1, size).expand(2, config.num_channels, size, size).contiguous()

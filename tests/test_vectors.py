@@ -7,14 +7,19 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import veilmul
+import zoo
 from harness import TappedServer
+from veilmul.attention import Classifier, Example
+from veilmul.cli import app
 from veilmul.hosted.pins import Pin
 from veilmul.secret.keys import Keys
 from veilmul_common import fixedpoint, wire
 from veilmul_common.keystream import Keystream
 from veilmul_common.merkle import MerkleTree
+from veilmul_server.plugins import find_plugin
 from veilmul_server.tenants import Tenants
 
 V1 = Path(__file__).parent / "vectors" / "v1"
@@ -95,3 +100,19 @@ def test_the_tenants_file():
             assert host.store.tenant_bytes(case["tenant"]) > 0
         with pytest.raises(veilmul.UnavailableError):
             host.connect(token="another")
+
+
+def test_the_seal():
+    arguments = [str(V1 / "attention" / "data.csv"), "--root", VECTORS["attention"]["data_root"]]
+    assert CliRunner().invoke(app, ["verify", *arguments]).exit_code == 0
+
+
+@pytest.mark.parametrize("plugin", ["user-attention", "skip-attention"])
+def test_the_checkpoint_and_its_recipe(home, tmp_path, plugin):
+    case, checkpoint = VECTORS["attention"], V1 / "attention" / "checkpoint.safetensors"
+    zoo.publish(find_plugin(plugin)(str(checkpoint)), tmp_path / "models" / "tickets")
+    with TappedServer(models=tmp_path / "models") as host, host.connect() as client:
+        model = Classifier(client, "tickets")
+        found = model.probabilities([Example(case["text"])])[0]
+    assert model.recipe.data_root == case["data_root"]
+    np.testing.assert_allclose(found, case["probabilities"], atol=1e-4)

@@ -1,6 +1,8 @@
 """What a suite is given, and what it gives back."""
 
 import contextlib
+import ctypes
+import gc
 import os
 import re
 import statistics
@@ -100,6 +102,8 @@ class MemoryWatch:
     """How far the process's resident memory has peaked above what it was when this was made."""
 
     def __init__(self) -> None:
+        gc.collect()
+        ctypes.CDLL(None).malloc_trim(0)  # or what earlier cases freed would come free of charge
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
         self._start = self._peak()
 

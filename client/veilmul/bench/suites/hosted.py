@@ -1,5 +1,6 @@
 """Hosted language models with a dealer: memory and decoding. With a GPU, a 7B model too."""
 
+import gc
 import json
 import os
 import subprocess
@@ -11,6 +12,7 @@ from typing import Any
 
 import torch
 import transformers as hf
+from torch import Tensor
 
 from veilmul.bench.harness import Bench, MemoryWatch, Row, Table, Timing, held_to, time_once
 
@@ -55,6 +57,7 @@ def _measure(bench: Bench, name: str, source: Any) -> Row:
             watch = MemoryWatch()
             with server.connect(level=2, dealer=dealer.endpoint, timeout=600) as client:
                 first = time_once(lambda: client.model("model")).wall
+                gc.collect()  # that first copy
                 start = time.perf_counter()
                 model = client.model("model")
                 again = time.perf_counter() - start
@@ -81,12 +84,16 @@ def _measure(bench: Bench, name: str, source: Any) -> Row:
 @torch.inference_mode()
 def _decode(model: Any) -> Timing:
     """The time for one token."""
-    state = [model(torch.arange(_PROMPT)[None], logits_to_keep=1)]
+    prompt, marks = torch.arange(_PROMPT)[None], list[Timing]()
 
-    def decode() -> None:
-        for _ in range(_TOKENS):
-            token = state[0].logits[:, -1:].argmax(-1)
-            state[0] = model(token, past_key_values=state[0].past_key_values)
+    def mark(_: Tensor, scores: Tensor) -> Tensor:
+        marks.append(Timing(time.perf_counter(), time.process_time()))
+        return scores
 
-    wall, cpu = time_once(decode)
-    return Timing(wall / _TOKENS, cpu / _TOKENS)
+    model.generate(
+        prompt, attention_mask=torch.ones_like(prompt), logits_processor=[mark], pad_token_id=0,
+        do_sample=False, min_new_tokens=1 + _TOKENS, max_new_tokens=1 + _TOKENS,
+    )  # fmt: skip
+    return Timing(
+        *((last - first) / _TOKENS for first, last in zip(marks[0], marks[-1], strict=True))
+    )

@@ -56,6 +56,7 @@ def read_positions(path: File, spelling: Spelling | None = None) -> pd.Series:
     table = read_table(path, _ASSET_NAMES + _VALUE_NAMES, spelling)
     asset, value = table.column(*_ASSET_NAMES), table.column(*_VALUE_NAMES)
     table = without_filler(table, asset)
+    _refuse_split_thousands(table, value)
     names, values = table.texts(asset, required=True), table.numbers([value], required=True)[:, 0]
     # Half a unit a row allows for rounded cells. A "Total" that is not the sum is a position.
     is_sum = math.isclose(values[-1], values[:-1].sum(), rel_tol=1e-9, abs_tol=len(values) / 2)
@@ -64,6 +65,24 @@ def read_positions(path: File, spelling: Spelling | None = None) -> pd.Series:
     positions = pd.Series(values, pd.Index(names, name="asset"), name="value")
     remember(positions, table)
     return positions
+
+
+def _refuse_split_thousands(table: Table, column: int) -> None:
+    """An unquoted 4,000 is two cells, and a spare column on the right would take the second."""
+    if not table.body.comma_separated or column + 1 == len(table.names):
+        return
+    pairs = map(",".join, zip(table.texts(column), table.texts(column + 1), strict=True))
+    both_numbers = {row: pair for row, pair in enumerate(pairs) if re.search(r"\d,[\d.]+$", pair)}
+    split = [
+        row
+        for row, pair in both_numbers.items()
+        if re.search(r"(?<![\d.])\d{1,3},\d{3}(\.\d*)?$", pair)
+    ]
+    if split and len(split) == len(both_numbers):  # or it is plainly a column of numbers
+        raise InputError(
+            f"{table.place(split[0], column)}: {both_numbers[split[0]]!r} may be one number or "
+            "two. Put quotation marks round a value with separators, or move the next column"
+        )
 
 
 def read_covariance(path: File, spelling: Spelling | None = None) -> pd.DataFrame:

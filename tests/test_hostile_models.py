@@ -11,6 +11,7 @@ import zoo
 from harness import TappedServer
 from veilmul_common import manifest as manifests
 from veilmul_common import models_pb2 as pb
+from veilmul_common.models.assembly import assemble, read_tensors
 from veilmul_server.hosting.bundle import Bundle
 from veilmul_server.hosting.publish import make_bundle
 
@@ -134,3 +135,24 @@ def test_an_input_too_large_for_memory_is_refused_before_any_call(small, tmp_pat
         with pytest.raises(veilmul.InputError, match="more than memory="):
             model(torch.ones(100_000, 6))
         assert client.stats.calls == 0
+
+
+def run_with(honest, *nodes):
+    manifest = pb.Manifest()
+    manifest.CopyFrom(honest.manifest)
+    appending(*nodes)(manifest, None)
+    weights = {w.names[0]: torch.ones(tuple(w.shape)) for m in manifest.matrices for w in m.weights}
+    model = assemble(manifest, read_tensors(manifest, honest.blobs.get), weights, 1 << 20)
+    return model(torch.full((1, 6), 1e30))
+
+
+def test_a_constant_that_fails_only_on_values_gets_a_clear_error(small):
+    with pytest.raises(veilmul.UnsafeModelError, match="overflow"):
+        run_with(small, ("gt.Scalar", X, 0), ("masked_fill.Scalar", X, LAST, pb.Value(real=1e308)))
+
+
+def test_a_value_too_large_for_a_type_cannot_stop_a_program(small):
+    first = len(small.manifest.program.nodes) + 1
+    mask, counts = pb.Value(result=first), pb.Value(result=first + 1)
+    nodes = ("gt.Scalar", X, 0), ("cumsum", LAST, 1), ("sum", X)
+    assert run_with(small, *nodes, ("masked_fill.Tensor", counts, mask, LAST)).shape == (1, 2)

@@ -25,7 +25,7 @@ _LOGIC = """
     eq.Tensor eq.Scalar ne.Tensor ne.Scalar lt.Tensor lt.Scalar le.Tensor le.Scalar gt.Tensor
     gt.Scalar ge.Tensor ge.Scalar isnan isinf logical_not logical_and logical_or bitwise_not
     bitwise_and.Tensor bitwise_or.Tensor __and__.Tensor __or__.Tensor where.self where.Scalar
-    where.ScalarSelf where.ScalarOther masked_fill.Scalar masked_fill.Tensor
+    where.ScalarSelf where.ScalarOther masked_fill.Scalar
 """
 _REDUCTIONS = """
     sum sum.dim_IntList mean mean.dim amax amin max.dim min.dim argmax argmin any.dim all.dim cumsum
@@ -67,6 +67,11 @@ def _gather(x: Tensor, dim: int, index: Tensor) -> Tensor:
 
 def _index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
     return x.index_select(dim, clamped(index, x.shape[dim]))
+
+
+def _masked_fill(x: Tensor, mask: Tensor, value: Tensor) -> Tensor:
+    """Torch's own raises if the value does not fit the type, and so because of the data."""
+    return torch.where(mask, value.to(x.dtype), x)
 
 
 def _item(results: Any, index: Any) -> Any:
@@ -121,6 +126,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     **PARTING,
     "embedding": _embedding,
     "gather": _gather,
+    "masked_fill.Tensor": _masked_fill,
     "index_select": _index_select,
     "require": _require,
 }

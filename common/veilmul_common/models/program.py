@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from veilmul_common import models_pb2 as pb
-from veilmul_common.errors import InputError
+from veilmul_common.errors import InputError, VeilmulError
 from veilmul_common.manifest import DTYPES, UnsafeModelError, require
 from veilmul_common.models.faults import deferred_errors
 from veilmul_common.models.operations import (
@@ -67,7 +67,13 @@ class Program(nn.Module):
         inputs = [x.to(self._device) for x in self.signature.bind(args, kwargs)]
         self._rehearse(tuple(tuple(x.shape) for x in inputs))
         with deferred_errors():
-            return self.signature.result(self._run(inputs, self._stored, self._device))
+            try:
+                return self.signature.result(self._run(inputs, self._stored, self._device))
+            except (VeilmulError, torch.OutOfMemoryError):
+                raise
+            except (RuntimeError, ValueError, TypeError, IndexError) as error:
+                # Some bad constants, such as one too large for its type, pass a run on shapes.
+                raise UnsafeModelError(f"the model's program failed: {error!r:.300}") from None
 
     def extra_repr(self) -> str:
         return str(self.signature)

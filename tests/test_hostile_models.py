@@ -75,6 +75,10 @@ def appending(*nodes):
     [
         (appending(("from_file", pb.Value(text="secrets"))), "unknown op 'from_file'"),
         (appending(("nonzero", X)), "unknown op"),
+        (
+            appending(("unsqueeze", X, 0), ("lstm", LAST, [X], [X], 1, 1, 1, 1)),
+            "cannot run",
+        ),
         (appending(("zeros", [2**40])), "more than memory="),
         (appending(("zeros", [1]), ("expand", LAST, [2**40])), "more than memory="),
         (appending(("zeros", [2**27]), ("unbind.int", LAST)), "more than memory="),

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from veilmul.offload import recurrent
 from veilmul.offload.weight import RemoteWeight, View, handles
 from veilmul_common.errors import InputError
+from veilmul_common.models import recurrent
 
 handles(torch.lstm)(recurrent.lstm)
 handles(torch.gru)(recurrent.gru)

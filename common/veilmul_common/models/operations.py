@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from veilmul_common.models import recurrent
 from veilmul_common.models.faults import clamped
 
 _ARITHMETIC = """
@@ -86,6 +87,8 @@ def _require(holds: Any, *_: Any) -> None:
 
 
 def _recurrent(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Never torch's own kernels, which crash the process on malformed lists of weights."""
+
     def run(
         x: Tensor, state: Any, weights: Any, biased: bool, layers: int, both: bool, first: bool
     ) -> Any:
@@ -105,8 +108,8 @@ _MULTIPLYING: dict[str, tuple[Callable[..., Any], int]] = {
     "conv1d.padding": (F.conv1d, 1),
     "conv2d": (F.conv2d, 1),
     "conv2d.padding": (F.conv2d, 1),
-    "lstm": (_recurrent(torch.lstm), 2),
-    "gru": (_recurrent(torch.gru), 2),
+    "lstm": (_recurrent(recurrent.lstm), 2),
+    "gru": (_recurrent(recurrent.gru), 2),
 }
 PARTING: dict[str, Callable[..., Any]] = {
     "split.Tensor": torch.split,

@@ -27,10 +27,17 @@ def with_cuda_rules(a, b):
     return (a.double() @ b.double().T).long().int()
 
 
+def fused_engine():
+    from veilmul_server.engine.fused import FusedEngine
+
+    return FusedEngine(torch.device("cuda"))
+
+
 ENGINES = {
     "chosen": lambda: selftest.choose_engine("cpu"),
     "float64": lambda: LimbEngine(CPU, FLOAT64),
-    "cuda rules": lambda: LimbEngine(CPU, LimbProduct("int8", torch.int8, with_cuda_rules), 32),
+    "gpu rules": lambda: LimbEngine(CPU, LimbProduct("int8", torch.int8, with_cuda_rules), 32),
+    "cuda fused": fused_engine,
     "cuda int8": lambda: LimbEngine(torch.device("cuda"), INT8),
     "cuda float64": lambda: LimbEngine(torch.device("cuda"), FLOAT64),
 }
@@ -38,9 +45,7 @@ ENGINES = {
 
 @pytest.fixture(
     scope="module",
-    params=[
-        pytest.param(n, marks=needs_gpu * (n in ("cuda int8", "cuda float64"))) for n in ENGINES
-    ],
+    params=[pytest.param(name, marks=needs_gpu * name.startswith("cuda")) for name in ENGINES],
 )
 def engine(request):
     return ENGINES[request.param]()
@@ -75,6 +80,14 @@ def test_any_shape_and_magnitude(engine, route, shape, bits, words, seed):
     matrix = rng.integers(-(2 ** (bits - 1)), 2 ** (bits - 1), (outputs, inputs))
     values = rng.integers(0, 2**64, (rows, inputs), np.uint64)
     assert_exact(engine, matrix, -(-bits // 8), values, *words)
+
+
+@pytest.mark.parametrize("rows", [2, 3, 16, 17, 300])
+@pytest.mark.parametrize(("bits", "word_bytes"), [(15, 8), (20, 5), (64, 8)])
+def test_shapes_that_span_several_tiles(engine, rng, rows, bits, word_bytes):
+    matrix = rng.integers(-(2 ** (bits - 1)), 2 ** (bits - 1), (530, 1100))
+    values = rng.integers(0, 2**64, (rows, 1100), np.uint64)
+    assert_exact(engine, matrix, -(-bits // 8), values, word_bytes, word_bytes)
 
 
 @pytest.mark.parametrize("value", [127, 128, -128, -129, 32639, 32640, -32896, -32897, 2**23 - 1])
@@ -119,7 +132,7 @@ assert (found.view("u8")[..., 0] == x[..., 0] @ w[..., 0].T).all()
 def test_a_gpu_server_uses_int8_and_gives_the_cpus_bits(device, rng):
     w, x = gaussian(rng, 1000, 777), gaussian(rng, 300, 777)
     gpu_engine = selftest.choose_engine(device)
-    assert gpu_engine.name == "int8"
+    assert gpu_engine.name == "fused int8"
     with TappedServer(gpu_engine) as gpu, TappedServer(selftest.choose_engine("cpu")) as cpu:
         with cpu.connect(level=0) as client:
             wanted = client.upload(w)(x)

@@ -22,9 +22,7 @@ _CUDA_LEAST_ROWS = 32  # it also needs more than 16 rows
 _SLAB_COLUMNS = 32_752
 _LOAD_VALUES = 1 << 22
 _FLOAT_BLOCK_VALUES = 1 << 21
-_TINY_PRODUCT = (
-    1 << 18
-)  # multiplications that NumPy does in less time than it takes to launch limbs
+_TINY_PRODUCT = 1 << 18  # multiplications that NumPy does sooner than limbs could be launched
 
 # Requests are read where gRPC put them, and never written.
 warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=__name__)
@@ -118,7 +116,7 @@ class LimbEngine:
             product = np.einsum("tj,ij->ti", wide.view(np.uint64)[:, :, 0], matrix.whole)
             return np.ascontiguousarray(product[:, :, None].view(np.uint8)[:, :, top])
         words = self.words(matrix, torch.from_numpy(values).to(self._device))
-        return words.unsqueeze(-1).view(torch.uint8)[:, :, top].contiguous().cpu().numpy()
+        return _on_host(words.unsqueeze(-1).view(torch.uint8)[:, :, top])
 
     def convolve(
         self, operand: Operand, values: Bytes, geometry: Geometry, reply_bytes: int, first: int = 0
@@ -136,7 +134,7 @@ class LimbEngine:
                 words[block, start:stop] = self.words(part, patches.read(group, block))[:, wanted]
         by_channel = words.view(samples, -1, outputs).transpose(1, 2).flatten()
         raw = by_channel.view(torch.uint8).view(samples, -1, 8)
-        return raw[:, :, width - reply_bytes : width].contiguous().cpu().numpy()
+        return _on_host(raw[:, :, width - reply_bytes : width])
 
     def words(self, matrix: Limbs, values: Tensor) -> Tensor:
         """`values @ matrix.T` in int64, right in as many low bytes as the values have."""
@@ -188,6 +186,13 @@ class LimbEngine:
         most = 64 // self._bits
         fits = (n for n in range(1, most) if 0 <= value + self._offset(n) < 1 << (self._bits * n))
         return next(fits, most)
+
+
+def _on_host(raw: Tensor) -> Bytes:
+    if not raw.is_cuda:
+        return raw.contiguous().numpy()
+    # torch keeps pinned blocks for reuse, and the GPU writes to them directly.
+    return torch.empty(raw.shape, dtype=raw.dtype, pin_memory=True).copy_(raw).numpy()
 
 
 def _aligned(size: int) -> int:

@@ -8,6 +8,7 @@ import numba
 import numpy as np
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 Bytes = NDArray[np.uint8]
@@ -34,3 +35,21 @@ def kernel(function: _Function) -> _Function:
     with contextlib.suppress(RuntimeError):
         compiled._cache = _QuickCache(function)
     return cast(_Function, compiled)
+
+
+def inlined(function: _Function) -> _Function:
+    """A step of a kernel's inner loop, which becomes part of whatever calls it."""
+    return cast(_Function, numba.njit(error_model="numpy", forceinline=True)(function))
+
+
+@intrinsic
+def _wide_vectors(_: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        # llvmlite's own `add` knows only the attributes that have no value.
+        set.add(builder.function.attributes, '"prefer-vector-width"="512"')
+
+    return numba.void(), emit
+
+
+wide_vectors: Callable[[], None] = _wide_vectors
+"""Let the calling kernel's loops use all of AVX-512. On Intel CPUs, LLVM would use half."""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core.cgutils import get_or_insert_function, unpack_tuple, voidptr_t
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import DTypeLike
 
@@ -20,6 +21,7 @@ POINT = 2 * LANES  # floats in one Lanes value
 
 _LINE_BYTES = 64
 _VECTOR = ir.VectorType(ir.DoubleType(), POINT)
+_LINE = ir.VectorType(ir.IntType(64), LANES)
 _INDEX = ir.IntType(32)
 _FUSED = ("contract",)  # products are rounded to integers afterwards, so fusing changes no result
 
@@ -71,17 +73,65 @@ def store(_: Any, points: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
-def stream_line(_: Any, target: Any, to_line: Any, source: Any, from_line: Any) -> Any:
-    """Copy eight words past the cache, to an `aligned_empty` array. End with `stream_fence`."""
+def copy_line(_: Any, target: Any, to_line: Any, source: Any, from_line: Any) -> Any:
+    """Copy eight words."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        line = ir.VectorType(ir.IntType(64), LANES)
-        value = builder.load(_pointer(context, builder, source, args[2:], line), align=8)
-        pointer = _pointer(context, builder, target, args[:2], line)
+        value = builder.load(_pointer(context, builder, source, args[2:], _LINE), align=8)
+        builder.store(value, _pointer(context, builder, target, args[:2], _LINE), align=8)
+
+    return types.void(target, types.intp, source, types.intp), emit
+
+
+@intrinsic
+def stream_line(_: Any, target: Any, to_line: Any, source: Any, from_line: Any) -> Any:
+    """As `copy_line`, but past the cache, to an `aligned_empty` array. End with `stream_fence`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        value = builder.load(_pointer(context, builder, source, args[2:], _LINE), align=8)
+        pointer = _pointer(context, builder, target, args[:2], _LINE)
         write = builder.store(value, pointer, align=_LINE_BYTES)
         write.set_metadata("nontemporal", builder.module.add_metadata([_INDEX(1)]))
 
     return types.void(target, types.intp, source, types.intp), emit
+
+
+@intrinsic
+def prefetch_line(_: Any, array: Any, line: Any) -> Any:
+    """Start fetching eight words into the second-level cache. Any index is harmless."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer = builder.bitcast(_pointer(context, builder, array, args, _LINE), voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [voidptr_t, _INDEX, _INDEX, _INDEX])
+        prefetch = get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(prefetch, [pointer, _INDEX(0), _INDEX(2), _INDEX(1)])  # read, level 2, data
+
+    return types.void(array, types.intp), emit
+
+
+@intrinsic
+def transpose_square(_: Any, target: Any, to: Any, source: Any, start: Any) -> Any:
+    """Transpose 8 × 8 words. Each place is a pair: its first word, and the words to a row."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def row_pointers(kind: Any, array: Any, place: Any) -> list[Any]:
+            first, stride = unpack_tuple(builder, place)
+            data = context.make_array(kind)(context, builder, array).data
+            starts = (builder.add(first, builder.mul(stride, stride.type(n))) for n in range(LANES))
+            return [builder.bitcast(builder.gep(data, [at]), _LINE.as_pointer()) for at in starts]
+
+        rows = [builder.load(pointer, align=8) for pointer in row_pointers(source, *args[2:])]
+        for _ in range(3):  # three riffles of the upper rows with the lower
+            rows = [
+                _shuffle(builder, upper, lower, [half + n // 2 + n % 2 * 8 for n in range(8)])
+                for upper, lower in zip(rows[:4], rows[4:], strict=True)
+                for half in (0, 4)
+            ]
+        for row, pointer in zip(rows, row_pointers(target, *args[:2]), strict=True):
+            builder.store(row, pointer, align=8)
+
+    place = types.UniTuple(types.intp, 2)
+    return types.void(target, place, source, place), emit
 
 
 @intrinsic
@@ -110,7 +160,7 @@ def _subtract(_: Any, left: Any, right: Any) -> Any:
 
 
 def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.VectorType(_INDEX, POINT)(order))
+    return builder.shuffle_vector(first, second, ir.VectorType(_INDEX, len(order))(order))
 
 
 def _turn(builder: Any, value: Any) -> Any:

@@ -10,21 +10,27 @@ from numpy.typing import NDArray
 from veilmul.parallel import share_out
 from veilmul.secret import entropy, fft
 from veilmul.secret.entropy import Noise
-from veilmul.secret.fft import POINTS, ROOTS, Complex
+from veilmul.secret.fft import PARTS, POINTS, ROOTS, Complex
 from veilmul.secret.lanes import (
     LANES,
     POINT,
     aligned_empty,
+    copy_line,
     load,
     store,
     stream_fence,
     stream_line,
+    transpose_square,
 )
-from veilmul_common.jit import Floats, Words, kernel
+from veilmul_common.jit import Floats, Words, inlined, kernel, wide_vectors
 from veilmul_common.params import RING_DEGREE
 
 EXACT, APPROXIMATE = 2, 1  # limbs
 _TILES_AT_ONCE = 16
+_CACHED_WORDS = 1 << 17  # a result that is no larger is left in the cache
+_JOINED = PARTS * POINT  # the values that `fft.join_parts` gives at a time
+_ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in a float's low bits
+_NO_NOISE = np.empty(0, np.int8)
 
 
 def padded(columns: int) -> int:
@@ -74,12 +80,12 @@ class Polynomials:
         tiles = self._tiles[: out.shape[1] // LANES - first_tile]
 
         def multiply_some(groups: range) -> None:
-            work, words = _workspace()
+            work = _workspace(tiles.shape[1])
             for group in groups:
                 start = group * _TILES_AT_ONCE
                 some = tiles[start : start + _TILES_AT_ONCE]
-                noise = entropy.noise(len(some) * LANES * len(out) if noisy else 0)
-                _multiply(some, secret, ROOTS, noise, out, first_tile + start, work, words)
+                noise = entropy.noise(len(some) * LANES * len(out)) if noisy else _NO_NOISE
+                _multiply(some, secret, ROOTS, noise, out, first_tile + start, work)
 
         share_out(multiply_some, -(-len(tiles) // _TILES_AT_ONCE), grain=2)
 
@@ -88,58 +94,36 @@ def subtract_products(words: Words, secrets: Complex, limbs: int) -> Words:
     """From each row `[top, bottom]`, with N words at the bottom, make `top − secrets·bottom`."""
     result = np.empty((len(words), words.shape[1] - RING_DEGREE), np.uint64)
     tile = aligned_empty((1, limbs, POINTS * POINT), np.float64)
-    _subtract_products(words, secrets, ROOTS, result, tile, *_workspace())
+    columns = aligned_empty((RING_DEGREE, LANES), np.uint64)
+    _subtract_products(words, secrets, ROOTS, _NO_NOISE, result, tile, columns, _workspace(limbs))
     return result
 
 
-def _workspace() -> tuple[Floats, Words]:
-    space = aligned_empty((2, POINTS * POINT), np.float64)
-    return space[0], space[1].view(np.uint64)
+def _workspace(limbs: int) -> Floats:
+    """For each limb, room for its points and then for some joined ones."""
+    return aligned_empty((limbs, POINTS * POINT + _JOINED), np.float64)
 
 
 @kernel
 def _fill(words: Words, first_row: int, tiles: Floats) -> None:
+    wide_vectors()
+    line, exact = np.empty(LANES, np.uint64), tiles.shape[1] == EXACT
     for tile in range(tiles.shape[0]):
+        present = min(LANES, words.shape[1] - tile * LANES)
+        line[:] = 0
         for t in range(words.shape[0]):
             row = first_row + t
-            at = row % POINTS * POINT + row // POINTS * LANES
+            at = np.uint64(row % POINTS * POINT + row // POINTS * LANES)
+            for lane in range(present):
+                line[lane] = words[t, np.uint64(tile * LANES + lane)]
             for lane in range(LANES):
-                column = tile * LANES + lane
-                word = words[t, column] if column < words.shape[1] else np.uint64(0)
-                if tiles.shape[1] == EXACT:
+                word, place = line[lane], at + np.uint64(lane)
+                if exact:
                     # Centred limbs keep the products, and so the FFT's error, small.
-                    tiles[tile, 0, at + lane] = np.int32(word)
-                    high = (word + np.uint64(1 << 31)) >> np.uint64(32)
-                    tiles[tile, 1, at + lane] = np.int32(high)
+                    tiles[tile, 0, place] = np.int32(word)
+                    tiles[tile, 1, place] = np.int32((word + np.uint64(1 << 31)) >> np.uint64(32))
                 else:
-                    tiles[tile, 0, at + lane] = np.int64(word)
-
-
-@kernel
-def _tile_product(
-    tile: Floats, secret: Complex, roots: Complex, count: int, work: Floats, words: Words
-) -> None:
-    """Fill `words` with `count` folded points of one tile's product."""
-    group = POINTS // count
-    for limb in range(tile.shape[0]):
-        spectrum = tile[limb]
-        for point in range(count):
-            total = load(spectrum, point * group) * secret[point * group]
-            for at in range(point * group + 1, (point + 1) * group):
-                total = total + load(spectrum, at) * secret[at]
-            store(work, point, total)
-        fft.inverse(work, count, roots)
-        if tile.shape[0] == APPROXIMATE:
-            for i in range(count * POINT):
-                # Halved before converting, since +2^63 itself is no int64.
-                wrapped = work[i] - 2.0**64 * np.rint(work[i] * 2.0**-64)
-                words[i] = np.uint64(np.int64(wrapped * 0.5)) << np.uint64(1)
-        elif limb == 0:
-            for i in range(count * POINT):
-                words[i] = np.int64(np.rint(work[i]))
-        else:
-            for i in range(count * POINT):
-                words[i] += np.uint64(np.int64(np.rint(work[i]))) << np.uint64(32)
+                    tiles[tile, 0, place] = np.int64(word)
 
 
 @kernel
@@ -151,20 +135,62 @@ def _multiply(
     out: Words,
     first_tile: int,
     work: Floats,
-    words: Words,
 ) -> None:
-    count, lines = out.shape[0] // 2, out.shape[1] // LANES
-    size = count * POINT
+    wide_vectors()
+    count, lines, limbs = out.shape[0] // 2, out.shape[1] // LANES, tiles.shape[1]
+    size, twiddles, cached = count // PARTS, fft.joining_twiddles(roots), out.size <= _CACHED_WORDS
+    low, high = work[0], work[limbs - 1]
+    joined_low, joined_high = low[POINTS * POINT :], high[POINTS * POINT :]
+    words = np.empty(_JOINED, np.uint64)
     for tile in range(tiles.shape[0]):
-        _tile_product(tiles[tile], secret, roots, count, work, words)
-        if noise.size:
-            tile_noise = noise[tile * size : (tile + 1) * size]
-            for i in range(size):
-                words[i] += np.uint64(tile_noise[i])
-        for point in range(count):
-            stream_line(out, point * lines + first_tile + tile, words, 2 * point)
-            stream_line(out, (point + count) * lines + first_tile + tile, words, 2 * point + 1)
+        for limb in range(limbs):
+            _invert_parts(tiles[tile, limb], secret, roots, size, work[limb])
+        for at in range(size):
+            fft.join_parts(low, at, size, twiddles, joined_low)
+            if limbs == EXACT:
+                fft.join_parts(high, at, size, twiddles, joined_high)
+                for i in range(_JOINED):
+                    words[i] = _nearest(joined_low[i]) + (_nearest(joined_high[i]) << np.uint64(32))
+            else:
+                for i in range(_JOINED):
+                    words[i] = _wrapped(joined_low[i])
+            if noise.size:
+                first = np.uint64((tile * size + at) * _JOINED)
+                for i in range(_JOINED):
+                    words[i] += np.uint64(noise[first + np.uint64(i)])
+            for n in range(2 * PARTS):  # a point's real parts, then its imaginary ones
+                line = (at + n // 2 * size + n % 2 * count) * lines + first_tile + tile
+                if cached:
+                    copy_line(out, line, words, n)
+                else:
+                    stream_line(out, line, words, n)
     stream_fence()
+
+
+@inlined
+def _invert_parts(spectrum: Floats, secret: Complex, roots: Complex, size: int, work: Floats) -> None:
+    """Multiply by the secret, fold to `PARTS * size` points, and begin the inverse."""
+    group = POINTS // (PARTS * size)
+    for part in range(PARTS):
+        for point in range(part * size, (part + 1) * size):
+            total = load(spectrum, point * group) * secret[np.uint64(point * group)]
+            for at in range(point * group + 1, (point + 1) * group):
+                total = total + load(spectrum, at) * secret[np.uint64(at)]
+            store(work, point, total)
+        fft.invert_part(work, part, size, roots, spectrum, 2 * (part + 1) * size * group)
+
+
+@inlined
+def _nearest(value: float) -> np.uint64:
+    """The nearest integer to a value below 2^51, mod 2^64."""
+    return np.float64(value + _ROUNDER).view(np.uint64) - np.float64(_ROUNDER).view(np.uint64)
+
+
+@inlined
+def _wrapped(value: float) -> np.uint64:
+    """Any value mod 2^64, to the nearest 2^14."""
+    turns = value * 2.0**-64
+    return _nearest((turns - np.rint(turns)) * 2.0**50) << np.uint64(14)
 
 
 @kernel
@@ -172,21 +198,33 @@ def _subtract_products(
     stacked: Words,
     secrets: Complex,
     roots: Complex,
+    no_noise: Noise,
     result: Words,
     tile: Floats,
+    columns: Words,
     work: Floats,
-    words: Words,
 ) -> None:
-    outputs = result.shape[1]
+    """Eight rows at a time, which are turned into the columns of one tile and back."""
+    wide_vectors()
+    outputs, rows = result.shape[1], np.zeros((LANES, RING_DEGREE), np.uint64)
     for first in range(0, stacked.shape[0], LANES):
-        rows = stacked[first : first + LANES]
-        _fill(rows[:, outputs:].T, 0, tile)
+        present = min(LANES, stacked.shape[0] - first)
+        for lane in range(present):
+            bottom, row = stacked[first + lane, outputs:], rows[lane]
+            for t in range(RING_DEGREE):
+                row[t] = bottom[t]
+        for t in range(0, RING_DEGREE, LANES):
+            transpose_square(columns, (t * LANES, LANES), rows, (t, RING_DEGREE))
+        _fill(columns, 0, tile)
         for limb in range(tile.shape[1]):
             fft.forward(tile[0, limb], roots)
         for block in range(secrets.shape[0]):
-            _tile_product(tile[0], secrets[block], roots, POINTS, work, words)
-            start = block * RING_DEGREE
-            for t in range(min(RING_DEGREE, outputs - start)):
-                at = t % POINTS * POINT + t // POINTS * LANES
-                for lane in range(rows.shape[0]):
-                    result[first + lane, start + t] = rows[lane, start + t] - words[at + lane]
+            _multiply(tile, secrets[block], roots, no_noise, columns, 0, work)
+            for t in range(0, RING_DEGREE, LANES):
+                transpose_square(rows, (t, RING_DEGREE), columns, (t * LANES, LANES))
+            start, stop = block * RING_DEGREE, min((block + 1) * RING_DEGREE, outputs)
+            for lane in range(present):
+                top, row = stacked[first + lane, start:stop], rows[lane]
+                target = result[first + lane, start:stop]
+                for t in range(target.size):
+                    target[t] = top[t] - row[t]

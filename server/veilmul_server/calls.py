@@ -13,6 +13,7 @@ from veilmul_server.access import Access
 from veilmul_server.device import Device
 from veilmul_server.engine import OUT_OF_MEMORY
 from veilmul_server.errors import Overloaded, Refusal
+from veilmul_server.health import Health
 from veilmul_server.logs import fields
 from veilmul_server.metrics import Metrics
 from veilmul_server.tenants import Tenant
@@ -21,10 +22,11 @@ _log = logging.getLogger(__name__)
 
 
 class Calls:
-    def __init__(self, access: Access, metrics: Metrics, device: Device) -> None:
+    def __init__(self, access: Access, metrics: Metrics, device: Device, health: Health) -> None:
         self.access = access
         self.metrics = metrics
         self._device = device
+        self._health = health
 
     def unary(
         self, method: str, kind: Any, answer: Callable[[Any, Tenant, grpc.ServicerContext], bytes]
@@ -67,4 +69,5 @@ class Calls:
             abort(Overloaded.code, "the server ran out of memory for this call", final=True)
         except Exception:
             _log.exception("call failed", extra=fields(method=method))
+            self._health.doubt()
             abort(grpc.StatusCode.INTERNAL, "the server failed; see its log", final=True)

@@ -12,7 +12,7 @@ from typing import Self
 
 import grpc
 import psutil
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from veilmul_common import wire
@@ -26,6 +26,7 @@ from veilmul_server.certificates import Identity
 from veilmul_server.engine import Engine
 from veilmul_server.engine.selftest import choose_device, choose_engine
 from veilmul_server.gate import Gate
+from veilmul_server.health import Health
 from veilmul_server.hosting.catalog import Catalog
 from veilmul_server.hosting.service import ModelService
 from veilmul_server.logs import fields
@@ -71,14 +72,13 @@ class Server:
         self.store = Store(self.engine, _budgets(settings, self.engine))
         self.metrics = self._gauged_metrics()
         scheduler = Scheduler(policy or FairPolicy(), self.metrics, settings.queue_limit)
-        calls = Calls(self._access, self.metrics, self.store.device)
+        self._health = Health(self.engine, scheduler)
+        calls = Calls(self._access, self.metrics, self.store.device, self._health)
         self._gate = Gate(calls)
         deployment = settings.deployment or uuid.uuid4().hex
         self._service = Service(self.engine, self.store, scheduler, calls, deployment)
         catalog = Catalog(settings.models, self.store)
         own_device = "cpu" if settings.ray else str(choose_device(settings.device))
-        self._health = health.HealthServicer()
-        self._health.set(wire.SERVICE, health_pb2.HealthCheckResponse.SERVING)
         self._grpc = self._grpc_server(
             ModelService(catalog, scheduler, calls, own_device), interceptors
         )
@@ -88,11 +88,12 @@ class Server:
                 self.metrics.registry, settings.metrics_listen, at_stop
             )
             self.health_address = settings.health_listen and listeners.serve_plain_health(
-                self._health, settings.health_listen, at_stop
+                self._health.servicer, settings.health_listen, at_stop
             )
             at_stop.callback(_repeat(self._tidy, _CHORE_SECONDS).set)
-            # By itself, since reading a large bundle takes long.
+            # Each by itself: reading a large bundle takes long, and so can a turn on the device.
             at_stop.callback(_repeat(catalog.refresh, _CATALOG_SECONDS).set)
+            at_stop.callback(_repeat(self._health.settle_doubt, _CHORE_SECONDS).set)
             self._at_stop = at_stop.pop_all()
 
     def announce(self) -> None:
@@ -104,7 +105,7 @@ class Server:
 
     def drain(self) -> None:
         """Take no new calls, let running jobs finish, and stop."""
-        self._health.enter_graceful_shutdown()
+        self._health.servicer.enter_graceful_shutdown()
         self._service.draining = True
         start = time.monotonic()
         ended = self._grpc.stop(self._settings.drain_seconds)
@@ -138,7 +139,7 @@ class Server:
         for name, service in ((wire.SERVICE, self._service), (MODELS_SERVICE, models)):
             handlers = grpc.method_handlers_generic_handler(name, service.handlers())
             server.add_generic_rpc_handlers([handlers])
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health.servicer, server)
         services = (wire.SERVICE, MODELS_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME)
         reflection.enable_server_reflection(services, server)
         return server

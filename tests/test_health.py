@@ -3,6 +3,7 @@
 import contextlib
 import threading
 
+import grpc
 import pytest
 import torch
 from grpc import StatusCode
@@ -82,3 +83,23 @@ def test_one_failed_call_and_a_full_device_are_no_reason_for_a_restart(caplog):
         until(lambda: len(engine.batches) == 4)
         assert is_serving(server)
     assert "the device fails" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        "/grpc.health.v1.Health/Check",
+        "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+    ],
+)
+def test_silent_calls_cannot_keep_a_probe_from_the_plain_port(method):
+    never = threading.Event()
+    with (
+        TappedServer(health_listen="127.0.0.1:0") as server,
+        grpc.insecure_channel(server.health_address, [("grpc.enable_http_proxy", 0)]) as channel,
+        contextlib.ExitStack() as stack,
+    ):
+        stack.callback(never.set)
+        calls = [channel.stream_unary(method).future(iter(never.wait, True)) for _ in range(100)]
+        until(lambda: sum(call.done() for call in calls) >= 100 - 32)
+        assert is_serving(server)

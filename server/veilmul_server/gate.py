@@ -1,5 +1,6 @@
 """Letting calls in. Each open call holds a thread, so each is counted and none may sit silent."""
 
+import abc
 import contextlib
 import math
 import threading
@@ -35,26 +36,8 @@ class _Call:
             self.silent_since = time.monotonic()
 
 
-class Gate(grpc.ServerInterceptor):
-    """Stands before every service, and decides before any message is read."""
-
-    def __init__(self, calls: Calls) -> None:
-        self._calls = calls
-        self._lock = threading.Lock()
-        self._counts: Counter[tuple[str, bool]] = Counter()
-        self._open: set[_Call] = set()
-
-    def active_since(self, moment: float) -> bool:
-        """Whether any tenant's call that is still open has been at work since then."""
-        with self._lock:
-            return any(call.tenant and call.last_active > moment for call in self._open)
-
-    def cancel_silent(self, seconds: float) -> None:
-        """End the calls whose clients neither send nor read, and so free what they hold."""
-        with self._lock:
-            silent = [c for c in self._open if time.monotonic() - c.silent_since > seconds]
-        for call in silent:
-            call.context.cancel()
+class _Interceptor(grpc.ServerInterceptor):
+    """Stands before every service of a port, and decides before any message is read."""
 
     def intercept_service(self, continuation: Any, handler_call_details: Any) -> Any:
         method, inner = handler_call_details.method, continuation(handler_call_details)
@@ -80,6 +63,33 @@ class Gate(grpc.ServerInterceptor):
             replies, inner.request_deserializer, inner.response_serializer
         )
 
+    @abc.abstractmethod
+    def _admitted(
+        self, method: str, context: grpc.ServicerContext
+    ) -> contextlib.AbstractContextManager[_Call]: ...
+
+
+class Gate(_Interceptor):
+    """For the clients' port: each tenant has its own limits."""
+
+    def __init__(self, calls: Calls) -> None:
+        self._calls = calls
+        self._lock = threading.Lock()
+        self._counts: Counter[tuple[str, bool]] = Counter()
+        self._open: set[_Call] = set()
+
+    def active_since(self, moment: float) -> bool:
+        """Whether any tenant's call that is still open has been at work since then."""
+        with self._lock:
+            return any(call.tenant and call.last_active > moment for call in self._open)
+
+    def cancel_silent(self, seconds: float) -> None:
+        """End the calls whose clients neither send nor read, and so free what they hold."""
+        with self._lock:
+            silent = [c for c in self._open if time.monotonic() - c.silent_since > seconds]
+        for call in silent:
+            call.context.cancel()
+
     @contextlib.contextmanager
     def _admitted(self, method: str, context: grpc.ServicerContext) -> Iterator[_Call]:
         name, limit = "", _OTHER_CALLS
@@ -102,4 +112,30 @@ class Gate(grpc.ServerInterceptor):
             self._calls.metrics.streams.dec(is_stream)
             with self._lock:
                 self._counts[name, is_stream] -= 1
+                self._open.remove(call)
+
+
+class PlainGate(_Interceptor):
+    """For the plain health port, where a probe looks like any other caller.
+
+    So nobody is refused. Past the limit the oldest call is ended, and a probe is over long before
+    it could be the oldest.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._lock = threading.Lock()
+        self._open: list[_Call] = []  # oldest first
+
+    @contextlib.contextmanager
+    def _admitted(self, method: str, context: grpc.ServicerContext) -> Iterator[_Call]:
+        with self._lock:
+            self._open.append(call := _Call(context, ""))
+            oldest = self._open.pop(0) if len(self._open) > self._limit else None
+        if oldest:
+            oldest.context.cancel()
+        try:
+            yield call
+        finally:
+            with self._lock, contextlib.suppress(ValueError):
                 self._open.remove(call)

@@ -13,9 +13,11 @@ from grpc_reflection.v1alpha import reflection
 from veilmul_common.errors import InputError
 from veilmul_common.network import Address
 from veilmul_server.certificates import Identity
+from veilmul_server.gate import PlainGate
 from veilmul_server.settings import Settings
 
 OWN_PORT = ("grpc.so_reuseport", 0)  # or a second server binds the same port without complaint
+_PLAIN_CALLS = 32
 
 
 def tls_credentials(settings: Settings, identity: Identity | None) -> grpc.ServerCredentials:
@@ -62,7 +64,9 @@ def listen(
 
 def serve_plain_health(servicer: Any, address: str, at_stop: contextlib.ExitStack) -> str:
     """Kubernetes' gRPC probe speaks no TLS."""
-    server = grpc.server(ThreadPoolExecutor(16), options=(OWN_PORT,), maximum_concurrent_rpcs=16)
+    # A call needs a thread before it can push an older one out, so some are spare.
+    threads = ThreadPoolExecutor(2 * _PLAIN_CALLS, "veilmul-health")
+    server = grpc.server(threads, interceptors=[PlainGate(_PLAIN_CALLS)], options=(OWN_PORT,))
     health_pb2_grpc.add_HealthServicer_to_server(servicer, server)
     reflection.enable_server_reflection([health.SERVICE_NAME], server)
     return listen(server, address, None, at_stop)

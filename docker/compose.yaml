@@ -19,6 +19,7 @@ x-server: &server
     # The folder, not its files: `token add` replaces the tenants file.
     - ./config:/etc/veilmul:ro
     - ./models:/models:ro
+    # Not a tmpfs: uploads spill here, and Triton loads compiled code from here, which noexec bars.
     - scratch:/scratch
 
 services:

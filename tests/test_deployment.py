@@ -41,8 +41,12 @@ def argument(stage, instruction):
     return found
 
 
-def variables(stage, instruction="ENV"):
-    lines = (given for name, given in instructions(stage) if name == instruction)
+def commands(stage):
+    return [given for name, given in instructions(stage) if name == "RUN"]
+
+
+def variables(stage):
+    lines = (given for name, given in instructions(stage) if name == "ENV")
     return dict(pair.split("=", 1) for line in lines for pair in shlex.split(line))
 
 
@@ -64,6 +68,13 @@ def test_the_dockerfile_passes_its_linter_and_runs_as_no_root():
     for stage in ("cpu", "cuda"):
         assert argument(stage, "USER") == "10001:10001"
         assert variables(stage)["VEILMUL_DEVICE"] == stage
+        assert argument(stage, "COPY").startswith(f"--from={stage}-build ")
+
+
+def test_only_the_cuda_image_has_what_triton_needs():
+    for stage in ("cpu", "cuda"):
+        assert any("gcc libc6-dev" in line for line in commands(stage)) == (stage == "cuda")
+    assert Path(variables("cuda")["TRITON_CACHE_DIR"]).parent == Path(variables("cuda")["TMPDIR"])
 
 
 def test_the_compose_file_is_valid_and_locked_down():
@@ -87,7 +98,9 @@ def test_the_chart_for_gpus_with_autoscaling(tmp_path):
     for probe in ("startup", "readiness", "liveness"):
         assert container[f"{probe}Probe"]["grpc"]["port"] == port("HEALTH_LISTEN")
     assert {"name": "grpc", "containerPort": port("LISTEN")} in container["ports"]
-    assert "/models" in [mount["mountPath"] for mount in container["volumeMounts"]]
+    read_only = {mount["mountPath"]: mount.get("readOnly") for mount in container["volumeMounts"]}
+    assert read_only["/models"]
+    assert not read_only[variables("cuda")["TMPDIR"]]
     assert "replicas" not in chart["Deployment"]
     metric = chart["HorizontalPodAutoscaler"]["metrics"][0]["pods"]["metric"]
     assert metric == {"name": "veilmul_queue_depth"}
@@ -121,9 +134,14 @@ def test_the_images_own_commands_install_start_and_check_a_server(tmp_path):
     for name in re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.M):
         (shutil.copytree if name.endswith("/") else shutil.copy)(ROOT / name, source / name)
     outside = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    building = outside | variables("build", "ARG") | {"PATH": f"{BIN}:{os.defpath}"}
+    building = outside | dict(
+        re.findall(r"^ARG (\w+)=(.*)", (DOCKER / "Dockerfile").read_text(), re.M)
+    )
+    building["PATH"] = moved(variables("source")["PATH"]).replace("$PATH", f"{BIN}:{os.defpath}")
+    building["TORCH_INDEX"] = ""  # CI reaches pip's own index and no other
     building["PIP_COMPILE"] = "false"  # compiling all of torch ahead takes most of the time
-    run("sh", "-c", moved(argument("build", "RUN")), cwd=source, env=building)
+    for command in commands("cpu-build"):
+        run("sh", "-c", moved(command), cwd=source, env=building)
     shutil.rmtree(source)
 
     def inside(stage):

@@ -93,7 +93,7 @@ spec:
           secret:
             secretName: {{ required "set configSecret to a Secret of the files that `veilmul-server init` made" .Values.configSecret | quote }}
             defaultMode: 0440
-        - name: scratch
+        - name: scratch # spilled uploads, and the code that Numba and Triton compile
           emptyDir: {}
         {{- with .Values.modelsClaim }}
         - name: models

@@ -40,15 +40,17 @@ class Access:
                 self._last_seen = now
             elif now - self._last_seen < _MISSING_SECONDS:
                 return
-            if stamp == self._stamp:
+            # A read that failed is tried again: the server may only have been out of descriptors.
+            if stamp == self._stamp and self.is_current:
                 return
-            self._stamp = stamp
+            changed, self._stamp = stamp != self._stamp, stamp
             try:
                 self._by_token, self.is_current = Tenants.read(self._path).by_token(), True
                 _log.info("tenants reloaded")
             except InputError as error:
                 self._by_token, self.is_current = self._by_token if stamp else {}, False
-                _log.error("tenants not reloaded", extra=fields(reason=str(error)))
+                if changed:
+                    _log.error("tenants not reloaded", extra=fields(reason=str(error)))
 
     def caller(self, context: grpc.ServicerContext) -> Callable[[], Tenant]:
         """Looks the tenant up anew each time, so that revoking a token also ends its streams."""

@@ -1,11 +1,13 @@
 """Tokens, certificates, tenants and the limits on their calls."""
 
 import contextlib
+import errno
 import json
 import re
 import stat
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import grpc
 import numpy as np
@@ -25,7 +27,7 @@ from veilmul_server.certificates import Authority
 from veilmul_server.commands import app
 from veilmul_server.server import Server
 from veilmul_server.settings import Settings, load_settings
-from veilmul_server.tenants import Tenants, editing, token_hash
+from veilmul_server.tenants import Tenants, editing, token_hash, token_id
 
 
 def command(*arguments):
@@ -76,6 +78,13 @@ def test_the_line_that_init_prints_connects_and_nothing_less_does(tmp_path, clie
             assert stat.S_IMODE(file.stat().st_mode) == 0o600
     with pytest.raises(InputError, match="already has"):
         command("init", folder)
+
+
+def test_init_takes_a_host_in_any_case_and_refuses_a_name_too_long_for_a_certificate(tmp_path):
+    with pytest.raises(InputError, match="64 bytes"):
+        command("init", tmp_path, "--client-cert", "--tenant", "é" * 40)
+    command("init", tmp_path, "--host", "LocalHost")
+    assert load_settings(tmp_path / "server.toml", {}).listen == "127.0.0.1:7443"
 
 
 def test_every_call_but_health_needs_a_token(followed):
@@ -134,6 +143,29 @@ def test_a_damaged_tenants_file_changes_nothing_and_a_deleted_one_admits_nobody(
     file.write_text(whole)
     assert admits(server, token)
     assert metric(server, "tenants_current") == 1
+
+
+def test_a_revocation_is_not_lost_because_the_file_could_not_be_opened(followed, monkeypatch):
+    def no_descriptor(*_, **__):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    server, file, token = followed
+    with monkeypatch.context() as patch:
+        with editing(file) as tenants:
+            tenants.revoke(token_id(token_hash(token)))
+            patch.setattr(Path, "read_text", no_descriptor)
+        until(lambda: metric(server, "tenants_current") == 0)
+    assert not admits(server, token)
+    assert metric(server, "tenants_current") == 1
+
+
+@pytest.mark.parametrize("quota", ["0.5", "99999999TiB"])
+def test_a_quota_that_the_server_could_not_use_is_not_written(followed, quota):
+    _, file, _ = followed
+    before = file.read_text()
+    with pytest.raises(InputError, match="stored_bytes: "):
+        command("token", "add", "acme", "--tenants", file, "--stored-bytes", quota)
+    assert file.read_text() == before
 
 
 @pytest.mark.parametrize(

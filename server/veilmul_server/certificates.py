@@ -66,6 +66,8 @@ class Authority:
 
 
 def _name(common_name: str) -> x509.Name:
+    if len(common_name.encode()) > 64:
+        raise InputError(f"{common_name!r} is over a certificate's limit of 64 bytes")
     return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
 
 

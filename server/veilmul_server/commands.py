@@ -66,7 +66,7 @@ def init(
     client_cert: Annotated[bool, Option("--client-cert", help="Also require one.")] = False,
 ) -> None:
     """Make certificates, a token and a config file."""
-    hosts = host or ["localhost"]
+    hosts = [name.lower() for name in host or ["localhost"]]
     token = create_deployment(folder, hosts, port, tenant, client_cert=client_cert)
     cert = f", cert={str(folder / 'client.pem')!r}" if client_cert else ""
     address, ca = str(Address(hosts[0], port)), str(folder / "ca.pem")

@@ -24,7 +24,7 @@ from pydantic import (
 from veilmul_common.errors import InputError
 from veilmul_common.sizes import parse_size
 
-Size = Annotated[int, BeforeValidator(lambda value: parse_size(value, "it"))]
+Size = Annotated[int, BeforeValidator(lambda value: parse_size(value, "it")), Field(gt=0, lt=2**63)]
 Urgency = Literal["urgent", "normal", "batch"]
 
 _ID_DIGITS = 12

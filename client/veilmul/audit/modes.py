@@ -28,14 +28,9 @@ class Stage:
     dealer: Tap
 
     def connect(self, mode: Mode) -> veilmul.Client:
-        dealer = self.dealer.address if mode.pads == "dealer" else None
+        dealer = self.dealer.endpoint if mode.pads == "dealer" else None
         return veilmul.connect(
-            self.server.address,
-            level=mode.level,
-            dealer=dealer,
-            user=USER,
-            device=DEVICE,
-            insecure=True,
+            **vars(self.server.endpoint), level=mode.level, dealer=dealer, user=USER, device=DEVICE
         )
 
 

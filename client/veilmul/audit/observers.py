@@ -32,12 +32,11 @@ def of_inputs(stage: Stage, mode: Mode) -> Observer:
             matrix = client.upload(w, pads=mode.pads, precision="standard", input_scale=1)
             for batch in batches:
                 rows = []
-                for part in np.split(
-                    batch, range(16, len(batch), 16)
-                ):  # one message each: in order
+                # One message a call, so that the rows are recorded in order.
+                for part in np.split(batch, range(16, len(batch), 16)):
                     with stage.server.recording() as seen:
                         matrix(part)
-                    ((request, values),) = seen
+                    request, values = seen[-1]  # a retry or a restored matrix would come first
                     product = request.product
                     rows.append(words.unpack(values, product.word_bytes, product.rows)[: len(part)])
                 views.append(View(np.vstack(rows), matrix._remote.scheme.params.plain_bits))

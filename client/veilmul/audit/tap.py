@@ -1,19 +1,19 @@
 """A proxy on loopback in front of a real server. It records requests, and can falsify replies."""
 
 import contextlib
+import secrets
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 import grpc
-import numpy as np
 
 from veilmul.net.channel import Endpoint
 from veilmul_common import veilmul_pb2 as pb
 from veilmul_common import wire
 from veilmul_common.jit import Bytes
-from veilmul_common.network import GRPC_OPTIONS
+from veilmul_common.network import DO_NOT_RETRY, GRPC_OPTIONS
 
 
 class Seen(NamedTuple):
@@ -37,7 +37,9 @@ class Tap:
         self._server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(wire.SERVICE, handlers)]
         )
-        self.address = f"127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
+        port = self._server.add_insecure_port("127.0.0.1:0")
+        # A token of its own, or any user of this machine could act as the upstream's tenant.
+        self.endpoint = Endpoint(f"127.0.0.1:{port}", token=secrets.token_hex(), insecure=True)
         self._server.start()
 
     @contextlib.contextmanager
@@ -55,19 +57,27 @@ class Tap:
         self._server.stop(None).wait()
         self._channel.close()
 
+    def _admit(self, context: grpc.ServicerContext) -> None:
+        ((name, wanted),) = self.endpoint.metadata()
+        given = str(dict(context.invocation_metadata()).get(name, ""))
+        if not secrets.compare_digest(given.encode(), wanted.encode()):
+            context.abort(grpc.StatusCode.UNAUTHENTICATED, "this proxy is for one audit only")
+
     def _unary(self, method: str, note: Callable[[bytes], None]) -> Any:
         stub: Any = self._channel.unary_unary(f"/{wire.SERVICE}/{method}")
 
         def forward(message: bytes, context: grpc.ServicerContext) -> bytes:
+            self._admit(context)
             note(message)
             try:
                 return stub(message, context.time_remaining(), self._metadata)
             except grpc.RpcError as error:
-                context.abort(error.code(), error.details() or "")
+                _pass_on(error, context)
 
         return grpc.unary_unary_rpc_method_handler(forward)
 
     def _compute(self, messages: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
+        self._admit(context)
         row_counts: deque[int] = deque()
 
         def watched() -> Iterator[bytes]:
@@ -82,15 +92,16 @@ class Tap:
         stub: Any = self._channel.stream_stream(f"/{wire.SERVICE}/Compute")
         try:
             for reply in stub(watched(), metadata=self._metadata):
-                values, rows, falsify = (
-                    wire.unframe(reply, pb.Reply)[0],
-                    row_counts.popleft(),
-                    self.falsify,
-                )
-                if falsify and rows and values.size:
-                    reply = wire.frame(
-                        np.ascontiguousarray(falsify(values.reshape(rows, -1).copy())).ravel()
-                    )
+                values, rows = wire.unframe(reply, pb.Reply)[0], row_counts.popleft()
+                if (falsify := self.falsify) and rows and values.size:
+                    reply = wire.frame(falsify(values.reshape(rows, -1).copy()).flatten())
                 yield reply
         except grpc.RpcError as error:
-            context.abort(error.code(), error.details() or "")
+            _pass_on(error, context)
+
+
+def _pass_on(error: grpc.RpcError, context: grpc.ServicerContext) -> NoReturn:
+    trailers: Any = error.trailing_metadata() or ()
+    if DO_NOT_RETRY in trailers:
+        context.set_trailing_metadata((DO_NOT_RETRY,))
+    context.abort(error.code(), error.details() or "")

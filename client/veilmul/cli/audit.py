@@ -28,6 +28,8 @@ def audit(
         raise InputError("veilmul audit needs Veilmul's [audit] extra installed")
     if output.suffix.lower() not in (".html", ".htm") or not output.parent.is_dir():
         raise InputError("--output takes an .html file in a folder that exists")
+    if connection.endpoint:  # directly, so that a failure names the server and not the proxy
+        connection.open().close()
     from veilmul.audit import report
     from veilmul.audit.findings import run_audit
 

@@ -10,6 +10,7 @@ from veilmul.secret import entropy, precomputed, ring
 from veilmul.secret.lanes import aligned_empty
 from veilmul_common import params, wire, words
 from veilmul_common import veilmul_pb2 as pb
+from veilmul_common.keystream import Keystream
 from veilmul_common.params import RING_DEGREE as N
 
 
@@ -18,7 +19,7 @@ def negacyclic(polynomial, secret):
     return full[:N] - full[N:]
 
 
-@pytest.mark.parametrize("rows", [16, 32, 512, 2048, N])
+@pytest.mark.parametrize("rows", [16, 32, 64, 512, 2048, N])
 @pytest.mark.parametrize(("limbs", "limit"), [(ring.EXACT, 0), (ring.APPROXIMATE, 2**21)])
 def test_ring_products(rng, rows, limbs, limit):
     columns, secret = rng.integers(0, 2**64, (N, 11), np.uint64), entropy.ternary()
@@ -27,7 +28,7 @@ def test_ring_products(rng, rows, limbs, limit):
     polynomials.fill(0, columns[:100])
     polynomials.fill(100, columns[100:])
     polynomials.transform()
-    out = aligned_empty((rows, 16), np.uint64)
+    out = aligned_empty((rows, 48), np.uint64)  # large ones are written past the cache
     polynomials.multiply(ring.secret_spectrum(secret), out, noisy=False)
     for column in (0, 7, 10):
         wanted = negacyclic(columns[:, column], secret)[:: N // rows]
@@ -52,13 +53,44 @@ def test_the_clients_own_product_is_exact_at_the_widest():
     assert int(out[0, 0]) == -853 * params.MAX_FEATURES % 2**64
 
 
-@given(st.lists(st.integers(0, 2**64 - 1), min_size=1, max_size=40), st.sampled_from([3, 5, 6, 8]))
+@given(st.lists(st.integers(0, 2**64 - 1), min_size=1, max_size=40), st.integers(1, 8))
 def test_words_are_packed_little_endian(values, width):
     raw = words.pack(np.array(values, np.uint64), width)
     assert raw.tobytes() == b"".join(value.to_bytes(8, "little")[:width] for value in values)
     assert words.unpack(raw, width, 1)[0].tolist() == [
         (v << 64 - 8 * width) % 2**64 for v in values
     ]
+
+
+@pytest.mark.parametrize("width", range(1, 9))
+def test_packing_stays_within_its_arrays(rng, width):
+    for count in range(1, 60):
+        values = rng.integers(0, 2**64, count, np.uint64)
+        raw, back = np.full(count * width + 64, 7, np.uint8), np.full(count + 8, 7, np.uint64)
+        words.pack_into(values, width, raw[:-64])
+        words.unpack_into(raw[:-64], width, back[:-8])
+        assert back.tolist() == [*(values << np.uint64(64 - 8 * width)), *[7] * 8]
+        assert raw[-64:].tolist() == [7] * 64
+
+
+def test_the_stream_through_gcm_is_the_counter_modes():
+    key = entropy.fresh_key()
+    plain, quick = (
+        Keystream(key).words(1, 70_004),
+        Keystream(key, through_gcm=True).words(1, 70_000),
+    )
+    np.testing.assert_array_equal(quick, plain[:, 4:])
+
+
+@pytest.mark.parametrize(("rows", "outputs"), [(1, 5), (9, N + 3)])
+def test_products_are_subtracted_along_rows(rng, rows, outputs):
+    stacked = rng.integers(0, 2**64, (rows, outputs + N), np.uint64)
+    secrets = [entropy.ternary() for _ in range(0, outputs, N)]
+    spectra = np.array([ring.secret_spectrum(secret) for secret in secrets])
+    found = ring.subtract_products(stacked, spectra, ring.EXACT)
+    for row in {0, rows - 1}:
+        products = np.concatenate([negacyclic(stacked[row, outputs:], each) for each in secrets])
+        np.testing.assert_array_equal(found[row], stacked[row, :outputs] - products[:outputs])
 
 
 @pytest.mark.parametrize("size", [1, 127, 128, 16384, 2**21 + 1])

@@ -12,6 +12,7 @@ import pytest
 from harness import MODES, TappedServer, gaussian, relative_error
 from rig import PATIENCE, Deployment, WatchedEngine, free_port, metric, until
 from veilmul import UnavailableError
+from veilmul.secret.product import Product
 from veilmul_common.network import Address
 from veilmul_server.probe import require_serving
 
@@ -103,7 +104,7 @@ def test_a_drain_turns_new_clients_away_and_finishes_the_running_job(rng, monkey
         matrix, health = client.upload(w), Address.parse(server.health_address)
         require_serving(health)
         engine.free.clear()
-        held = HeldRows(matrix, monkeypatch)
+        held = HeldRows(monkeypatch)
         job = pool.submit(matrix, x)
         until(lambda: metric(server, "queue_depth"))
         drained = pool.submit(server.drain)
@@ -139,17 +140,16 @@ def test_a_drain_has_a_limit():
 class HeldRows:
     """Holds a job after its first chunk, so that a test can act in the middle of it."""
 
-    def __init__(self, matrix, monkeypatch):
+    def __init__(self, monkeypatch):
         self.reached, self.resume = threading.Event(), threading.Event()
-        codec = matrix._remote._state[0]
-        decode = type(codec).decode
+        unmask = Product.unmask_into
 
         def held(*arguments):
             self.reached.set()
             assert self.resume.wait(3 * PATIENCE)
-            return decode(*arguments)
+            return unmask(*arguments)
 
-        monkeypatch.setattr(type(codec), "decode", held)
+        monkeypatch.setattr(Product, "unmask_into", held)
 
 
 @pytest.mark.slow
@@ -158,7 +158,7 @@ def test_a_job_outlives_a_kill_and_a_restart(tmp_path, rng, monkeypatch):
     w, x = gaussian(rng, 64, 1024), gaussian(rng, 4096, 1024)
     with deployment.serve(port=port) as first, deployment.connect(first.address) as client:
         matrix = client.upload(w)
-        wanted, held = matrix(x), HeldRows(matrix, monkeypatch)
+        wanted, held = matrix(x), HeldRows(monkeypatch)
         with ThreadPoolExecutor() as pool:
             job = pool.submit(matrix, x)
             assert held.reached.wait(PATIENCE)

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from veilmul.parallel import share_out
 from veilmul_common.errors import InputError
-from veilmul_common.jit import Array, Floats, kernel
+from veilmul_common.jit import Array, Floats, kernel, wide_vectors
 from veilmul_common.params import MAX_FEATURES, MAX_MAGNITUDE
 
 _SCAN_VALUES = 1 << 20
@@ -69,13 +70,18 @@ class Rows:
 
     def first_unusable(self) -> tuple[int, int] | None:
         """The row and column of the first value that is not finite, or is too large."""
-        step = max(1, _SCAN_VALUES // self.width)
-        for start in range(0, self.count if self._array.dtype.kind == "f" else 0, step):
-            rows = self.read(start, min(start + step, self.count))
-            if _count_unusable(rows):
-                row, column = np.argwhere(unusable(rows))[0]
-                return start + row, column
-        return None
+        step, found = max(1, _SCAN_VALUES // self.width), []
+
+        def scan(slabs: range) -> None:
+            for start in (slab * step for slab in slabs):
+                rows = self.read(start, min(start + step, self.count))
+                if _count_unusable(rows):
+                    row, column = np.argwhere(unusable(rows))[0]
+                    found.append((start + row, column))
+                    break
+
+        share_out(scan, -(-self.count // step) if self._array.dtype.kind == "f" else 0, grain=2)
+        return min(found, default=None)
 
     def refuse_non_finite(self, name: str) -> None:
         """Done before anything is sent, so that the server cannot see where a bad value is."""
@@ -130,6 +136,7 @@ def _is_ready(rows: Array, dtype: type) -> bool:
 
 @kernel
 def _count_unusable(rows: Array) -> int:
+    wide_vectors()
     values, count = rows.reshape(-1), 0
     for i in range(values.size):
         count += not abs(values[i]) <= MAX_MAGNITUDE

@@ -96,24 +96,26 @@ class Remote:
             for term, operand, times in zip(
                 terms, encoded.operands, codec.rows_per_row, strict=True
             ):
-                masked, ticket = term.product.mask(operand, (total - start) * times, tally)
-                messages.append(term.requests.for_server(masked, len(operand)))
-                tickets.append(ticket)
+                message, request = term.requests.for_server(*operand.shape)
+                tickets.append(term.product.mask(operand, (total - start) * times, request, tally))
+                messages.append(message)
             encoded = encoded._replace(operands=())  # frees them while the chunk is in flight
-            tally.lap("mask")
 
             def finish(replies: list[Bytes], tally: Tally) -> None:
-                products = [
-                    term.product.unmask(reply, ticket, tally)
-                    for term, reply, ticket in zip(terms, replies, tickets, strict=True)
-                ]
                 target = out[start:stop]
-                codec.decode(products, encoded, target)
+                if scales := codec.scales(encoded):
+                    terms[0].product.unmask_into(target, scales, replies[0], tickets[0], tally)
+                else:
+                    products = [
+                        term.product.unmask(reply, ticket, tally)
+                        for term, reply, ticket in zip(terms, replies, tickets, strict=True)
+                    ]
+                    codec.decode(products, encoded, target)
                 if watch:
                     watch.inspect(start, x, encoded.units, target)
                 tally.counts["calls"] += index == 0
                 tally.counts["rows"] += len(target)
-                tally.lap("decode")
+                tally.lap("unmask")
 
             return Step(messages, self._stored, finish)
 

@@ -4,7 +4,7 @@ import threading
 import time
 from dataclasses import dataclass
 
-STAGES = ("setup", "pads", "encode", "mask", "wait", "unmask", "check", "decode")
+STAGES = ("setup", "pads", "encode", "mask", "wait", "unmask")
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,10 @@ class Stats:
     bytes_received: int
     retries: int
     seconds: dict[str, float]
-    """Time by stage, summed over threads. `wait` is time on the link and the server."""
+    """Time by stage, summed over threads. `wait` is time on the link and the server.
+
+    The check is part of `mask` and `unmask`, which also decodes.
+    """
 
     def __sub__(self, earlier: "Stats") -> "Stats":
         counts = {name: getattr(self, name) - getattr(earlier, name) for name in _COUNTS}

@@ -127,15 +127,15 @@ def _lattice_pads(session: Session, known: Known, check: Check, scheme: Scheme) 
     step = min(chunk_rows(RING_DEGREE, row_bytes), RING_DEGREE)
 
     def begin(index: int, _: Tally) -> Step:
-        a = session.public.rows(range(index * step, (index + 1) * step), 0, inputs)
+        message, values = requests.for_server(step, inputs)
+        a = values.view(np.uint64).reshape(step, inputs)
+        session.public.write_rows(a, index * step)
 
         def finish(replies: list[Bytes], _: Tally) -> None:
             hint = read_full_product(replies[0], a, outputs, check, known.hiding)
             source.hint.fill(index * step, hint)
 
-        return Step(
-            [requests.for_server(a.reshape(-1).view(np.uint8), step)], [known.stored], finish
-        )
+        return Step([message], [known.stored], finish)
 
     session.run(Job(RING_DEGREE // step, step * row_bytes, begin, is_setup=True))
     source.hint.transform()

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from veilmul_common.fixedpoint import scale_row
-from veilmul_common.jit import Array, Floats, kernel
+from veilmul_common.jit import Array, Floats, kernel, wide_vectors
 
 _ROUNDS = 3
 _WIDEST_SPAN = 500  # binary orders of magnitude; keeps scaled rows inside float64
@@ -63,6 +63,7 @@ def smallest(factors: Floats) -> float:
 @kernel
 def _levelled_column_squares(matrix: Array, factors: Floats) -> Floats:
     """Column sums of squares of `matrix * factors`, with each row's peak scaled to 1."""
+    wide_vectors()
     squares = np.zeros(matrix.shape[1])
     scaled = np.empty(matrix.shape[1])
     for i in range(matrix.shape[0]):

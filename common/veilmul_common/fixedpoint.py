@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from veilmul_common.jit import Array, Fixed, Floats, kernel
+from veilmul_common.jit import Array, Fixed, Floats, kernel, wide_vectors
 
 NORM_BITS = 20
 LIFT_BITS = 800  # lifts rows near the bottom of float64 clear of underflow
@@ -36,13 +36,12 @@ def encode(rows: Array, factors: Floats, norm: float, *, keep_rest: bool = False
 @kernel
 def scale_row(row: Array, factors: Floats, lift: float, scaled: Floats) -> float:
     """Fill `scaled` and return its largest magnitude."""
-    for j in range(row.size):
-        scaled[j] = np.float64(row[j]) * (lift * factors[j])
-    # Magnitudes order as their bits do, and an integer maximum vectorises without fast-math.
-    bits = scaled.view(np.int64)
+    wide_vectors()
     peak = np.int64(0)
-    for j in range(bits.size):
-        peak = max(peak, bits[j] & _MAGNITUDE)
+    for j in range(row.size):
+        value = scaled[j] = np.float64(row[j]) * (lift * factors[j])
+        # Magnitudes order as their bits do, and an integer maximum vectorises without fast-math.
+        peak = max(peak, np.float64(value).view(np.int64) & _MAGNITUDE)
     return np.int64(peak).view(np.float64)
 
 
@@ -55,6 +54,7 @@ def magnitude_square(value: float) -> np.int64:
 
 @kernel
 def round_row(scaled: Floats, gain: float, values: Fixed, rest: Floats) -> None:
+    wide_vectors()
     for j in range(scaled.size):
         values[j] = np.int32(np.rint(scaled[j] * gain))
     for j in range(rest.size):
@@ -65,6 +65,7 @@ def round_row(scaled: Floats, gain: float, values: Fixed, rest: Floats) -> None:
 def _encode(
     rows: Array, factors: Floats, norm: float, values: Fixed, units: Floats, rest: Floats
 ) -> None:
+    wide_vectors()
     scaled = np.empty(rows.shape[1])
     for t in range(rows.shape[0]):
         lifted = 0

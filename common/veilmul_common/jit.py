@@ -42,7 +42,6 @@ def inlined(function: _Function) -> _Function:
     return cast(_Function, numba.njit(error_model="numpy", forceinline=True)(function))
 
 
-@intrinsic
 def _wide_vectors(_: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         # llvmlite's own `add` knows only the attributes that have no value.
@@ -51,5 +50,5 @@ def _wide_vectors(_: Any) -> Any:
     return numba.void(), emit
 
 
-wide_vectors: Callable[[], None] = _wide_vectors
+wide_vectors: Callable[[], None] = intrinsic(_wide_vectors)
 """Let the calling kernel's loops use all of AVX-512. On Intel CPUs, LLVM would use half."""

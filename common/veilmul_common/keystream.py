@@ -1,7 +1,7 @@
 """Expanding a key into uniform bytes with AES-256-CTR, the counter starting at zero."""
 
 import numpy as np
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
 
 from veilmul_common.jit import Array, Words
 
@@ -11,8 +11,13 @@ _ZEROS = memoryview(bytes(1 << 18))
 
 
 class Keystream:
-    def __init__(self, key: bytes) -> None:
-        self._cipher = Cipher(algorithms.AES256(key), modes.CTR(bytes(16))).encryptor()
+    def __init__(self, key: bytes, *, through_gcm: bool = False) -> None:
+        """`through_gcm` gives the same stream from its third block on, and cannot seek.
+
+        OpenSSL's GCM has wider instructions than its CTR, and is twice as fast even with its tag.
+        """
+        mode = modes.GCM(bytes(12)) if through_gcm else modes.CTR(bytes(16))
+        self._cipher: CipherContext = Cipher(algorithms.AES256(key), mode).encryptor()
 
     def seek(self, block: int) -> None:
         """Go on from the `block`-th 16 bytes of the stream."""

@@ -1,5 +1,6 @@
 """Messages on the wire: ordinary protobuf, whose large `values` field is never copied twice."""
 
+import ctypes
 from typing import TypeVar
 
 import numpy as np
@@ -15,6 +16,13 @@ CHUNK_BYTES = 1 << 20
 _VALUES_TAG = b"\x0a"  # field 1, length-delimited
 _LONGEST_LENGTH = 5
 
+_new_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.c_ssize_t)(
+    ("PyBytes_FromStringAndSize", ctypes.pythonapi)
+)
+_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(
+    ("PyBytes_AsString", ctypes.pythonapi)
+)
+
 _Message = TypeVar("_Message", bound=Message)
 
 
@@ -29,12 +37,34 @@ def keep_freed_buffers() -> None:
 
 def frame(values: Bytes, header: Message | None = None) -> bytes:
     """Serialise `header` as if its `values` field held `values`."""
-    prefix, length = bytearray(_VALUES_TAG), values.size
+    message, place = blank_frame(values.size, header)
+    place[:] = values  # NumPy lets go of the GIL for this
+    return message
+
+
+def blank_frame(size: int, header: Message | None = None) -> tuple[bytes, Bytes]:
+    """A message, and its `values`, all of which the caller must write before it is used.
+
+    gRPC takes only `bytes`. Python's C API lets a new one be filled in, which saves a copy.
+    """
+    prefix, length = bytearray(_VALUES_TAG), size
     while length > 0x7F:
         prefix.append(length & 0x7F | 0x80)
         length >>= 7
     prefix.append(length)
-    return b"".join((prefix, values.data, b"" if header is None else header.SerializeToString()))
+    suffix = b"" if header is None else header.SerializeToString()
+    message = _new_bytes(None, len(prefix) + size + len(suffix))
+    raw = np.asarray(_Writable(message))
+    raw.data[: len(prefix)], raw.data[len(prefix) + size :] = prefix, suffix
+    return message, raw[len(prefix) : len(prefix) + size]
+
+
+class _Writable:
+    def __init__(self, message: bytes) -> None:
+        self._message = message  # lives as long as any array on it
+        self.__array_interface__ = {
+            "shape": (len(message),), "typestr": "|u1", "data": (_address(message), False),
+        }  # fmt: skip
 
 
 def unframe(data: bytes, kind: type[_Message]) -> tuple[Bytes, _Message]:

@@ -8,8 +8,8 @@ from skimage import data, metrics
 
 from veilmul.audit import observers
 from veilmul.audit.modes import Claim, Mode, Stage
-from veilmul.secret.masking import Integers, Mask
-from veilmul_common.jit import Array, Floats, Words
+from veilmul.secret.masking import Mask
+from veilmul_common.jit import Array, Bytes, Floats, Words
 
 _MODE = Mode(2, "lattice")
 _UNCORRELATED = 0.02  # ten deviations of chance
@@ -63,9 +63,12 @@ def _round_trip(stage: Stage, image: Floats, random: np.random.Generator) -> tup
         alpha = client._session.alpha
         wrong = Mask(matrix._remote.scheme.params, (alpha + alpha // 1000) | 1)
 
-        def remove_twice(mask: Any, z: Words, pads: Words) -> Integers:
-            misread.append(remove(wrong, z.copy(), pads))
-            return remove(mask, z, pads)
+        def remove_twice(
+            mask: Mask, z: Bytes, pads: Words, r: Words, y: Array, *rest: Any
+        ) -> Words:
+            misread.append(np.empty(y.shape, np.int64))
+            remove(wrong, z, pads, r, misread[-1])
+            return remove(mask, z, pads, r, y, *rest)
 
         with mock.patch.object(Mask, "remove", remove_twice):
             rotated = np.vstack([matrix(rows) for rows in np.split(image, 16)])

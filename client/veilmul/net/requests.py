@@ -25,10 +25,11 @@ class Requests:
             convolution=wire.geometry_message(geometry) if geometry else None,
         )
 
-    def for_server(self, values: Bytes, rows: int) -> bytes:
+    def for_server(self, rows: int, inputs: int) -> tuple[bytes, Bytes]:
+        """A message, and the place in it that the rows' words must be written to."""
         request = pb.Request(product=self._template)
         request.product.rows = rows
-        return wire.frame(values, request)
+        return wire.blank_frame(rows * inputs * self._template.word_bytes, request)
 
     def for_dealer(self, key: bytes, rows: int) -> bytes:
         request = pb.Request(product=self._template)

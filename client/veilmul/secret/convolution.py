@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from veilmul.secret.encoding import NO_UNITS, Codec, EncodedRows, decode_block
-from veilmul.secret.freivalds import Check, combine_rows, require_equal
-from veilmul.secret.masking import Integers
+from veilmul.secret.encoding import NO_UNITS, Codec, EncodedRows, Integers, decode_block
+from veilmul.secret.freivalds import Check, combine_rows
 from veilmul.secret.precomputed import join_limbs, split_limbs
 from veilmul_common.fixedpoint import Encoded
 from veilmul_common.geometry import Geometry
-from veilmul_common.jit import Array, Fixed, Floats, Words, kernel
+from veilmul_common.jit import Array, Fixed, Floats, Words, kernel, wide_vectors
 from veilmul_common.samples import encode_samples
 
 _POSITIONS_AT_ONCE = 1024  # whose sums stay in the first-level cache
@@ -25,6 +24,9 @@ class SampleCodec(Codec):
     def fixed(self, rows: Array, factors: Floats, *, keep_rest: bool) -> Encoded:
         norm = self.params.input_norm
         return encode_samples(rows, factors, norm, self._geometry, keep_rest=keep_rest)
+
+    def scales(self, rows: EncodedRows) -> None:
+        return None
 
     def decode(self, products: list[Integers], rows: EncodedRows, out: Array) -> None:
         # Each sample is decoded as a block with a row for each channel, so the roles swap.
@@ -57,9 +59,10 @@ class SampleCheck:
         _convolve_two(maps, self._u, self._taps, *geometry.padding, sums)
         return sums[:, :, self._corners]
 
-    def verify(self, outputs: Array, expected: Words, what: str) -> None:
+    def project(self, outputs: Integers) -> Words:
+        """What `expect` gave, if the outputs are right."""
         maps = outputs.reshape(len(outputs), self._r.shape[1], -1)
-        require_equal(np.array([combine_rows(self._r, sample) for sample in maps]), expected, what)
+        return np.array([combine_rows(self._r, sample) for sample in maps])
 
 
 def convolve(matrix: Fixed, words: Words, word_bits: int, geometry: Geometry) -> Words:
@@ -78,6 +81,7 @@ def convolve(matrix: Fixed, words: Words, word_bits: int, geometry: Geometry) ->
 @kernel
 def _convolve_two(maps: Fixed, u: Words, taps: Array, top: int, left: int, sums: Words) -> None:
     """Sums for a patch at every place of the padded, flattened channel: long, simple loops."""
+    wide_vectors()
     height, width = maps.shape[2:]
     padded = np.zeros((height + 2 * top, width + 2 * left), np.uint64)
     flat = padded.reshape(-1)

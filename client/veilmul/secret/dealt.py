@@ -12,6 +12,7 @@ from veilmul.secret import entropy
 from veilmul.secret.hiding import HidingKey
 from veilmul.secret.pads import Pads, PadSource
 from veilmul.secret.product import read_reply, stored_outputs
+from veilmul_common import words
 from veilmul_common.jit import Bytes
 from veilmul_common.keystream import Keystream
 from veilmul_common.params import Params
@@ -36,8 +37,10 @@ class DealerPads(PadSource):
         key, params = entropy.fresh_key(), self._params
         r = Keystream(key).words(pads.rows, self.inputs)
         reply, hidden = self._deal(key, pads.rows), self._hiding is not None
-        z = read_reply(reply, pads.rows, self.outputs, params.reply_bytes, hidden=hidden)
+        raw = read_reply(reply, pads.rows, self.outputs, params.reply_bytes, hidden=hidden)
         if self._hiding:
-            z = self._hiding.decrypt(z, self._hiding.expect(r), exact=False)
+            z = self._hiding.decrypt(raw, self._hiding.expect(r), exact=False)
+        else:
+            z = words.unpack(raw.reshape(-1), params.reply_bytes, pads.rows)
         pads.inputs[:, : self.inputs] = r
         np.right_shift(z, np.uint64(64 - params.word_bits), out=pads.outputs[:, : self.outputs])

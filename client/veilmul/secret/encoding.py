@@ -4,13 +4,15 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from veilmul.parallel import share_out
 from veilmul.secret import entropy
-from veilmul.secret.masking import Integers
 from veilmul_common import balance, fixedpoint
-from veilmul_common.jit import Array, Fixed, Floats, kernel
+from veilmul_common.jit import Array, Fixed, Floats, kernel, wide_vectors
 from veilmul_common.params import NOISE_DEVIATION, Params
+
+Integers = NDArray[np.int64]
 
 _SLAB_VALUES = 1 << 18
 _ROUNDING_DEVIATION = math.sqrt(1 / 12)
@@ -23,6 +25,14 @@ class EncodedRows(NamedTuple):
     operands: tuple[Fixed, ...]
     units: Floats
     rest_units: Floats
+
+
+class Scales(NamedTuple):
+    """A result is its integer, rounded to the grid, times its output's unit and its row's."""
+
+    row_units: Floats
+    units: Floats
+    grid: float
 
 
 class Codec:
@@ -58,6 +68,10 @@ class Codec:
         rest = self.fixed(first.rest, np.ones(len(self.factors)), keep_rest=False)
         both = np.concatenate((first.values, rest.values))
         return EncodedRows((both, first.values), first.units, rest.units)
+
+    def scales(self, rows: EncodedRows) -> Scales | None:
+        """All that decoding takes, unless it needs `decode`."""
+        return None if self.high else Scales(rows.units, self.units, max(self._grid, 1.0))
 
     def split(self, products: list[Integers], rows: EncodedRows) -> tuple[Integers, ...]:
         """W₁·x₁, W₁·x₂ and W₂·x₁. In standard precision only the first means anything."""
@@ -129,13 +143,10 @@ def decode_block(
     grid: float,
     out: Array,
 ) -> None:
+    wide_vectors()
     sums = np.empty(units.size)
     for t in range(out.shape[0]):
         main, target, row_unit = mains[t], out[t], row_units[t]
-        if not rest_units.size and not grid:
-            for i in range(units.size):
-                target[i] = main[i] * units[i] * row_unit
-            continue
         for i in range(units.size):
             sums[i] = main[i]
         if rest_units.size:

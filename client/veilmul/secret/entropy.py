@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from veilmul.secret.lanes import popcount
-from veilmul_common.jit import Bytes, Words, kernel
+from veilmul_common.jit import Bytes, Words, kernel, wide_vectors
 from veilmul_common.keystream import KEY_BYTES, Keystream
 from veilmul_common.params import NOISE_BITS, RING_DEGREE
 
@@ -21,7 +21,7 @@ def fresh_key() -> bytes:
 
 
 def uniform_words(rows: int, columns: int) -> Words:
-    return Keystream(fresh_key()).words(rows, columns)
+    return Keystream(fresh_key(), through_gcm=True).words(rows, columns)
 
 
 def ternary() -> NDArray[np.int8]:
@@ -36,7 +36,7 @@ def ternary() -> NDArray[np.int8]:
 def noise(count: int) -> Noise:
     """Centred binomial values."""
     values = np.empty(count, np.int8)
-    stream = Keystream(fresh_key())
+    stream = Keystream(fresh_key(), through_gcm=True)
     bits = np.empty(6 * min(count, _NOISE_BATCH), np.uint8)
     for start in range(0, count, _NOISE_BATCH):
         stream.fill(bits)
@@ -46,6 +46,7 @@ def noise(count: int) -> Noise:
 
 @kernel
 def _count_bits(bits: Bytes, values: Noise) -> None:
+    wide_vectors()
     # 21 bits minus 21 bits is distributed exactly as 42 bits minus 21.
     low = bits[: 4 * values.size].view(np.uint32)
     high = bits[4 * values.size : 6 * values.size].view(np.uint16)

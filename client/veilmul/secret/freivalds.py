@@ -1,18 +1,10 @@
 """Freivalds' check: with secret r and u = rᵀW, a right y = W·x has r·y = u·x mod 2^64."""
 
-from typing import Protocol
-
 import numpy as np
 
 from veilmul.secret import entropy
 from veilmul_common.errors import IntegrityError
-from veilmul_common.jit import Array, Words, kernel
-
-
-class Checker(Protocol):
-    def expect(self, inputs: Array) -> Words: ...
-
-    def verify(self, outputs: Array, expected: Words, what: str) -> None: ...
+from veilmul_common.jit import Array, Words, kernel, wide_vectors
 
 
 class Check:
@@ -57,6 +49,7 @@ def require_equal(found: Words, expected: Words, what: str) -> None:
 @kernel
 def combine_rows(vectors: Words, matrix: Array) -> Words:
     """`vectors @ matrix` mod 2^64."""
+    wide_vectors()
     sums = np.zeros((vectors.shape[0], matrix.shape[1]), np.uint64)
     for i in range(matrix.shape[0]):
         row = matrix[i]
@@ -69,16 +62,15 @@ def combine_rows(vectors: Words, matrix: Array) -> Words:
 
 @kernel
 def project_rows(rows: Array, vectors: Words) -> Words:
-    """`rows @ vectors.T` mod 2^64, for two or more vectors."""
-    sums = np.empty((rows.shape[0], vectors.shape[0]), np.uint64)
+    """`rows @ vectors.T` mod 2^64, for two or three vectors."""
+    wide_vectors()
+    sums, last = np.empty((rows.shape[0], vectors.shape[0]), np.uint64), vectors.shape[0] - 1
     for t in range(rows.shape[0]):
-        row = rows[t]
-        for v in range(0, vectors.shape[0], 2):  # two to a pass over the row
-            w = min(v + 1, vectors.shape[0] - 1)
-            first, second = vectors[v], vectors[w]
-            first_sum = second_sum = np.uint64(0)
-            for j in range(row.size):
-                first_sum += first[j] * np.uint64(row[j])
-                second_sum += second[j] * np.uint64(row[j])
-            sums[t, v], sums[t, w] = first_sum, second_sum
+        first = second = third = np.uint64(0)
+        for j in range(rows.shape[1]):
+            value = np.uint64(rows[t, j])
+            first += vectors[0, j] * value
+            second += vectors[1, j] * value
+            third += vectors[last, j] * value
+        sums[t, 0], sums[t, 1], sums[t, last] = first, second, third
     return sums

@@ -11,7 +11,7 @@ import numpy as np
 from veilmul.secret import entropy, ring
 from veilmul.secret.freivalds import Check
 from veilmul.secret.lanes import aligned_empty
-from veilmul_common.jit import Fixed, Words
+from veilmul_common.jit import Bytes, Fixed, Words
 from veilmul_common.params import RING_DEGREE
 
 _PANEL_COLUMNS = 32
@@ -37,7 +37,8 @@ class HidingKey:
     def expect(self, sent: Words) -> Words:
         return self._check.expect(sent)
 
-    def decrypt(self, stacked: Words, expected: Words, *, exact: bool) -> Words:
+    def decrypt(self, reply: Bytes, expected: Words, *, exact: bool) -> Words:
+        stacked = reply.view(np.uint64)
         # Checked before S touches it. Otherwise a server could add a ciphertext column to a reply
         # and read signs of W from whether the client accepts.
         self._check.verify(stacked, expected, "a product with a hidden matrix")

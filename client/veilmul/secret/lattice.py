@@ -9,6 +9,7 @@ import weakref
 
 import numpy as np
 
+from veilmul.parallel import share_out
 from veilmul.secret import entropy
 from veilmul.secret.budget import Budget
 from veilmul.secret.pads import Pads, PadSource
@@ -30,14 +31,12 @@ class PublicPolynomials:
         # Runs of adjacent inputs. A matrix keeps alive those that it reaches into.
         self._runs: list[weakref.ref[Polynomials]] = []
 
-    def rows(self, rows: range, first_column: int, columns: int) -> Words:
+    def write_rows(self, words: Words, first_row: int, first_column: int = 0) -> None:
         """Some coefficients of a. The same place always gives the same word."""
         stream = Keystream(self._key)
-        words = np.empty((len(rows), columns), np.uint64)
-        for row, target in zip(rows, words, strict=True):
+        for row, target in enumerate(words, first_row):
             stream.seek((row << 32) + first_column // 2)
             stream.fill(target)
-        return words
 
     @property
     def inputs(self) -> int:
@@ -49,15 +48,23 @@ class PublicPolynomials:
             runs = self._living(inputs)
             have = sum(run.columns for run in runs)
             if have < inputs:
-                run = Polynomials(inputs - have, EXACT)
-                self._budget.charge(run, Polynomials.nbytes(run.columns, EXACT), fixed=True)
-                for start in range(0, RING_DEGREE, _ROWS_AT_ONCE):
-                    rows = range(start, start + _ROWS_AT_ONCE)
-                    run.fill(start, self.rows(rows, have, run.columns))
-                run.transform()
-                runs.append(run)
+                runs.append(self._new_run(have, inputs - have))
                 self._runs = [weakref.ref(run) for run in runs]
             return runs
+
+    def _new_run(self, first_column: int, columns: int) -> Polynomials:
+        run = Polynomials(columns, EXACT)
+        self._budget.charge(run, Polynomials.nbytes(run.columns, EXACT), fixed=True)
+
+        def fill_some(slabs: range) -> None:
+            words = np.empty((_ROWS_AT_ONCE, run.columns), np.uint64)
+            for slab in slabs:
+                self.write_rows(words, slab * _ROWS_AT_ONCE, first_column)
+                run.fill(slab * _ROWS_AT_ONCE, words)
+
+        share_out(fill_some, RING_DEGREE // _ROWS_AT_ONCE, grain=8)
+        run.transform()
+        return run
 
     def _living(self, inputs: int) -> list[Polynomials]:
         runs: list[Polynomials] = []

@@ -2,16 +2,17 @@
 
 b = 2^g · (α·x mod 2^p) + R + e            mod 2^word
 y = α⁻¹ · round((z − W·R) / 2^g)           mod 2^p, centred
+
+Memory is slower than this arithmetic. So each direction is one pass, which also takes the sums
+that Freivalds' check compares and, on the way back, can turn y into floats.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
-from veilmul_common.jit import Bytes, Fixed, Words, kernel
+from veilmul.secret.encoding import Scales
+from veilmul_common.jit import Array, Bytes, Fixed, Floats, Words, kernel, wide_vectors
 from veilmul_common.params import Params
-from veilmul_common.words import pack_into
-
-Integers = NDArray[np.int64]
+from veilmul_common.words import pack_into, unpack_into
 
 
 class Mask:
@@ -23,41 +24,86 @@ class Mask:
         self._alpha = np.uint64((alpha << params.guard_bits) % 2**64)
         self._inverse = np.uint64((pow(alpha, -1, 2**64) << (64 - params.plain_bits)) % 2**64)
 
-    def apply(self, x: Fixed, pads: Words) -> Bytes:
-        """The bytes of b. `pads` is R + e."""
-        width = self._params.word_bytes
-        raw = np.empty((len(x), x.shape[1] * width), np.uint8)
-        _apply(x, self._alpha, pads, width, raw)
-        return raw.reshape(-1)
+    def apply(self, x: Fixed, pads: Words, u: Words | None, b: Bytes) -> Words:
+        """Fill `b` with a row of bytes for each of `x`, and return u·x. `pads` is R + e."""
+        sums = np.empty((len(x), 2), np.uint64)
+        _apply(x, self._alpha, pads, u, self._params.word_bytes, b, sums)
+        return sums
 
-    def remove(self, z: Words, pads: Words) -> Integers:
-        """Turn z, held at the top of its words, into y in place. `pads` is W·R."""
-        _remove(z, pads, self._inverse, self._params.word_bits, self._params.plain_bits)
-        return z.view(np.int64)
+    def remove(
+        self, z: Bytes, pads: Words, r: Words | None, y: Array, scales: Scales | None = None
+    ) -> Words:
+        """Fill `y` from the rows of bytes `z`, and return r·y. `pads` is W·R.
+
+        `y` gets integers, or with `scales` floats. It may leave off filler rows.
+        """
+        sums, params = np.empty((len(z), 2), np.uint64), self._params
+        row_units, units, grid = scales or (None, None, 1.0)
+        _remove(
+            z, params.reply_bytes, pads, self._inverse, params.word_bits, params.plain_bits,
+            r, row_units, units, grid, y, sums,
+        )  # fmt: skip
+        return sums
 
 
+# Numba compiles these anew for each argument that is None, and drops the branches on it.
 @kernel
-def _apply(x: Fixed, alpha: np.uint64, pads: Words, width: int, raw: Bytes) -> None:
-    words = np.empty(x.shape[1], np.uint64)
+def _apply(
+    x: Fixed, alpha: np.uint64, pads: Words, u: Words | None, width: int, b: Bytes, sums: Words
+) -> None:
+    wide_vectors()
+    inputs = x.shape[1]
+    no_pad = np.zeros(0 if pads.shape[0] else inputs, np.uint64)
+    unpacked = np.empty(0 if width == 8 else inputs, np.uint64)
     for t in range(x.shape[0]):
-        row = x[t]
-        if pads.shape[0]:
-            pad = pads[t]
-            for j in range(row.size):
-                words[j] = alpha * np.uint64(row[j]) + pad[j]
-        else:
-            for j in range(row.size):
-                words[j] = alpha * np.uint64(row[j])
-        pack_into(words, width, raw[t])
+        row, pad = x[t], pads[t] if pads.shape[0] else no_pad
+        words = b[t].view(np.uint64) if width == 8 else unpacked
+        first = second = np.uint64(0)
+        for j in range(inputs):
+            value = np.uint64(row[j])
+            words[j] = alpha * value + pad[j]
+            if u is not None:
+                first += u[0, j] * value
+                second += u[1, j] * value
+        sums[t, 0], sums[t, 1] = first, second
+        if width < 8:
+            pack_into(words, width, b[t])
 
 
 @kernel
-def _remove(z: Words, pads: Words, inverse: np.uint64, word_bits: int, plain_bits: int) -> None:
+def _remove(
+    z: Bytes,
+    width: int,
+    pads: Words,
+    inverse: np.uint64,
+    word_bits: int,
+    plain_bits: int,
+    r: Words | None,
+    row_units: Floats | None,
+    units: Floats | None,
+    grid: float,
+    y: Array,
+    sums: Words,
+) -> None:
+    wide_vectors()
+    outputs = y.shape[1]
     to_top, spare = np.uint64(64 - word_bits), np.uint64(64 - plain_bits)
     half = np.uint64(1) << np.uint64(63 - plain_bits)
-    no_pad = np.zeros(0 if pads.shape[0] else z.shape[1], np.uint64)
+    no_pad = np.zeros(0 if pads.shape[0] else outputs, np.uint64)
+    words, filler, per_grid = np.empty(outputs, np.uint64), np.empty(outputs, y.dtype), 1 / grid
     for t in range(z.shape[0]):
-        row, pad = z[t], pads[t] if pads.shape[0] else no_pad
-        for i in range(row.size):
-            rounded = (row[i] - (pad[i] << to_top) + half) >> spare
-            row[i] = np.int64(rounded * inverse) >> np.int64(spare)
+        unpack_into(z[t], width, words)
+        row, pad = y[t] if t < y.shape[0] else filler, pads[t] if pads.shape[0] else no_pad
+        row_unit = 1.0 if row_units is None else row_units[t]
+        first = second = np.uint64(0)
+        for i in range(outputs):
+            rounded = (words[i] - (pad[i] << to_top) + half) >> spare
+            value = np.int64(rounded * inverse) >> np.int64(spare)
+            if r is not None:
+                first += r[0, i] * np.uint64(value)
+                second += r[1, i] * np.uint64(value)
+            if units is None:
+                row[i] = value
+            else:
+                row[i] = np.rint(value * per_grid) * grid * units[i] * row_unit
+        sums[t, 0], sums[t, 1] = first, second

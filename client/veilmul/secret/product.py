@@ -2,14 +2,17 @@
 
 from typing import NamedTuple
 
-from veilmul.secret.freivalds import Check, Checker
+import numpy as np
+
+from veilmul.secret.convolution import SampleCheck
+from veilmul.secret.encoding import Integers, Scales
+from veilmul.secret.freivalds import Check, require_equal
 from veilmul.secret.hiding import HidingKey
-from veilmul.secret.masking import Integers, Mask
+from veilmul.secret.masking import Mask
 from veilmul.secret.pads import NO_PADS, PadPool
 from veilmul.stats import Tally
-from veilmul_common import words
 from veilmul_common.errors import IntegrityError
-from veilmul_common.jit import Bytes, Fixed, Words
+from veilmul_common.jit import Array, Bytes, Fixed, Words
 from veilmul_common.params import RING_DEGREE, Params
 
 
@@ -29,7 +32,7 @@ class Product:
         params: Params,
         alpha: int,
         outputs: int,
-        check: Checker,
+        check: Check | SampleCheck,
         hiding: HidingKey | None,
         pads: PadPool | None,
     ) -> None:
@@ -37,32 +40,44 @@ class Product:
         self.pads = pads
         self._mask = Mask(params, alpha)
         self._outputs = outputs
-        self._check = check
         self._hiding = hiding
+        # A matrix's check rides along with the mask. A convolution's takes passes of its own.
+        self._u = check.u if isinstance(check, Check) else None
+        self._r = check.r if isinstance(check, Check) else None
+        self._sample_check = check if isinstance(check, SampleCheck) else None
 
-    def mask(self, x: Fixed, upcoming: int, tally: Tally) -> tuple[Bytes, Ticket]:
-        """What to send for `x`. Every call uses up new pads, so a retry must call this again."""
+    def mask(self, x: Fixed, upcoming: int, request: Bytes, tally: Tally) -> Ticket:
+        """Fill `request`. Every call uses up new pads, so a retry must call this again."""
         pads = self.pads.take(len(x), upcoming) if self.pads else NO_PADS
         tally.lap("pads")
-        masked = self._mask.apply(x, pads.inputs)
+        b = request.reshape(len(x), x.shape[1] * self.params.word_bytes)
+        expected = self._mask.apply(x, pads.inputs, self._u, b)
+        if self._sample_check:
+            expected = self._sample_check.expect(x)
+        stack = self._hiding.expect(b.view(np.uint64)) if self._hiding else None
         tally.lap("mask")
-        stack = self._hiding.expect(masked.view("u8").reshape(x.shape)) if self._hiding else None
-        ticket = Ticket(pads.outputs, self._check.expect(x), stack)
-        tally.lap("check")
-        return masked, ticket
+        return Ticket(pads.outputs, expected, stack)
 
     def unmask(self, reply: Bytes, ticket: Ticket, tally: Tally) -> Integers:
         """W·x, or IntegrityError."""
+        y = np.empty((len(ticket.expected), self._outputs), np.int64)
+        self.unmask_into(y, None, reply, ticket, tally)
+        return y
+
+    def unmask_into(
+        self, y: Array, scales: Scales | None, reply: Bytes, ticket: Ticket, tally: Tally
+    ) -> None:
+        """Fill `y` as `Mask.remove` does. After an IntegrityError it must not be used."""
         rows, width = len(ticket.expected), self.params.reply_bytes
         z = read_reply(reply, rows, self._outputs, width, hidden=self._hiding is not None)
         if self._hiding and ticket.expected_stack is not None:
-            z = self._hiding.decrypt(z, ticket.expected_stack, exact=False)
-        y = self._mask.remove(z, ticket.pads)
-        tally.lap("unmask")
-        self._check.verify(y.view("u8"), ticket.expected, "a product")
+            z = self._hiding.decrypt(z, ticket.expected_stack, exact=False).view(np.uint8)
+        found = self._mask.remove(z, ticket.pads, self._r, y, scales)
+        if self._sample_check:
+            found = self._sample_check.project(y)
+        require_equal(found, ticket.expected, "a product")
         tally.counts["products_checked"] += rows
-        tally.lap("check")
-        return y
+        tally.lap("unmask")
 
 
 def read_full_product(
@@ -73,18 +88,18 @@ def read_full_product(
     Unchecked, a server could use one wrong matrix for hint and products, and learn from being
     accepted which features are zero.
     """
-    z = read_reply(reply, len(sent), outputs, 8, hidden=hiding is not None)
-    if hiding:
-        z = hiding.decrypt(z, hiding.expect(sent), exact=True)
+    raw = read_reply(reply, len(sent), outputs, 8, hidden=hiding is not None)
+    z = hiding.decrypt(raw, hiding.expect(sent), exact=True) if hiding else raw.view(np.uint64)
     check.verify(z, check.expect(sent), "a hint")
     return z
 
 
-def read_reply(reply: Bytes, rows: int, outputs: int, width: int, *, hidden: bool) -> Words:
+def read_reply(reply: Bytes, rows: int, outputs: int, width: int, *, hidden: bool) -> Bytes:
+    """Its bytes, a row for each of the request's."""
     expected = rows * stored_outputs(outputs, hidden=hidden) * width
     if reply.size != expected:
         raise IntegrityError(f"a reply has {reply.size:,} bytes where {expected:,} belong")
-    return words.unpack(reply, width, rows)
+    return reply.reshape(rows, -1)
 
 
 def stored_outputs(outputs: int, *, hidden: bool) -> int:

@@ -168,7 +168,9 @@ def _multiply(
 
 
 @inlined
-def _invert_parts(spectrum: Floats, secret: Complex, roots: Complex, size: int, work: Floats) -> None:
+def _invert_parts(
+    spectrum: Floats, secret: Complex, roots: Complex, size: int, work: Floats
+) -> None:
     """Multiply by the secret, fold to `PARTS * size` points, and begin the inverse."""
     group = POINTS // (PARTS * size)
     for part in range(PARTS):

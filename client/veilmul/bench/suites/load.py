@@ -104,9 +104,10 @@ class _Rig:
         return link
 
     def _call(self, link: Link, group: _Clients, start: float, end: float) -> list[float]:
-        words = self._random.integers(0, 256, group.rows * self.width * 8, np.uint8)
         requests = Requests(self._matrix, VISIBLE_LATTICE, group.priority)
-        message, tally, took = requests.for_server(words, group.rows), Tally(), list[float]()
+        message, words = requests.for_server(group.rows, self.width)
+        words[:] = self._random.integers(0, 256, words.size, np.uint8)
+        tally, took = Tally(), list[float]()
         with link.stream() as stream:
             while (sent := time.perf_counter()) < end:
                 stream.send(message, tally)

@@ -3,11 +3,12 @@
 import hmac
 import json
 import math
+import struct
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 from veilmul import InputError
 from veilmul_common.attention.detection import detect
@@ -156,9 +157,61 @@ def test_pictures_of_other_kinds(tmp_path):
     assert (read_image(tmp_path / "deep.png", GREY)[0] == 128).all()
     Image.new("RGBA", (8, 8)).save(tmp_path / "clear.png")
     assert (read_image(tmp_path / "clear.png", GREY)[0] == 255).all()
+
+
+def exif(orientation):
+    """With a resolution that is wrongly stored as text, as some cameras write it."""
+    tags = struct.pack("<HHHII HHI4s I", 2, 274, 3, 1, orientation, 282, 2, 4, b"72", 0)
+    return b"Exif\0\0II*\0\x08\0\0\0" + tags
+
+
+RAMP = (3 * np.arange(60) + 1.5 * np.arange(40)[:, None]).astype(np.uint8)
+SAVED = {
+    "turned.tif": (Image.fromarray(np.rot90(RAMP)), {"tiffinfo": {274: 6}}),
+    "turned.jpg": (Image.fromarray(np.rot90(RAMP)), {"exif": exif(6)}),
+    "negative.tif": (Image.fromarray(~(RAMP * np.uint16(257))), {"tiffinfo": {262: 0}}),
+    "lab.tif": (Image.fromarray(RAMP).convert("RGB").convert("LAB"), {}),
+    "bad-tags.png": (Image.fromarray(RAMP), {"exif": b"Exif\0\0garbage!"}),
+    "phone.mpo": (
+        Image.fromarray(RAMP),
+        {"save_all": True, "append_images": [Image.new("L", (4, 4))]},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_pictures_as_cameras_and_scanners_save_them(tmp_path, name):
+    picture, options = SAVED[name]
+    picture.save(tmp_path / name, **options)
+    Image.fromarray(RAMP).save(tmp_path / "clean.png")
+    found, clean = (read_image(tmp_path / each, GREY)[0] for each in (name, "clean.png"))
+    assert np.abs(found.astype(int) - clean).max() <= 1
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_turned_upright(tmp_path, orientation):
+    tags = Image.Exif()
+    tags[274] = orientation
+    Image.fromarray(RAMP).save(tmp_path / "a.png", exif=tags)
+    with Image.open(tmp_path / "a.png") as stored:
+        ImageOps.exif_transpose(stored).save(tmp_path / "b.png")
+    assert np.array_equal(*(read_image(tmp_path / f"{name}.png", GREY)[0] for name in "ab"))
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("text.png", "it is damaged, or is none of PNG"),
+        ("pages.tif", "it has several pages"),
+        ("gone.png", "No such file"),
+    ],
+)
+def test_a_picture_that_cannot_be_used_gets_its_cause(tmp_path, name, cause):
     (tmp_path / "text.png").write_text("no picture")
-    with pytest.raises(InputError, match="cannot read the picture"):
-        read_image(tmp_path / "text.png", GREY)
+    first, second = (Image.new("L", (8, 8), shade) for shade in (0, 255))
+    first.save(tmp_path / "pages.tif", save_all=True, append_images=[second])
+    with pytest.raises(InputError, match=f"cannot read the picture .*{name}: {cause}"):
+        read_image(tmp_path / name, GREY)
 
 
 @pytest.mark.parametrize("mix", [augmentation.cut_mix, augmentation.mosaic])

@@ -3,6 +3,7 @@
 import csv
 import zipfile
 from datetime import date, datetime
+from decimal import Decimal
 
 import numpy as np
 import openpyxl
@@ -10,6 +11,7 @@ import pandas as pd
 import pytest
 
 from veilmul import InputError
+from veilmul_common.seals import Seal
 from veilmul_common.tables import Spelling, check_output, grid, read_table, write_table
 
 CLEAN = "name,value\nA,1234.5\nB,-0.25\n"
@@ -193,6 +195,18 @@ def test_sheets_are_chosen_by_their_columns_or_by_name(tmp_path):
         read_table(path, ["name"])
     with pytest.raises(InputError, match="no sheet 'newer'"):
         read_table(path, spelling=Spelling(sheets=["newer"]))
+
+
+@pytest.mark.parametrize("kind", [int, Decimal])
+def test_long_ids_in_parquet_keep_every_digit(tmp_path, kind):
+    def stored(*ids):
+        pd.DataFrame({"id": [*map(kind, ids)]}).to_parquet(tmp_path / "t.parquet")
+        return read_table(tmp_path / "t.parquet")
+
+    ids = [7, 4111111111111111, 2**60, 2**60 + 1]
+    assert stored(*ids).texts(0) == [*map(str, ids)]
+    assert stored(*ids).numbers([0])[:, 0].tolist() == [*map(float, ids)]
+    assert Seal.of(stored(2**60 + 1), tmp_path).root != Seal.of(stored(2**60 + 2), tmp_path).root
 
 
 @pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.zip", "t.xls", "absent.csv", "."])

@@ -52,11 +52,16 @@ class Grid:
     def spelled(self, rows: int | slice, columns: int | slice) -> list[str]:
         """One row or one column as text, without spaces round its cells."""
         cells = zip(self.texts[rows, columns].tolist(), self.numbers[rows, columns], strict=True)
-        return [text.strip() if np.isnan(number) else f"{number:.15g}" for text, number in cells]
+        return [text.strip() if np.isnan(number) else _digits(number) for text, number in cells]
 
     def filled(self, rows: slice = slice(None), columns: slice = slice(None)) -> NDArray[np.bool_]:
         written = np.strings.strip(self.texts[rows, columns]) != ""
         return written | ~np.isnan(self.numbers[rows, columns])
+
+
+def _digits(number: float) -> str:
+    """A whole number may be an id, so it keeps every digit."""
+    return f"{number:.0f}" if number.is_integer() and abs(number) < 2**64 else f"{number:.15g}"
 
 
 def gather(source: str, records: Iterable[tuple[int, Sequence[str]]]) -> Grid:

@@ -9,8 +9,10 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
 from veilmul import InputError
+from veilmul.cli import app
 from veilmul_common.seals import Seal
 from veilmul_common.tables import Spelling, check_output, grid, read_table, write_table
 
@@ -260,3 +262,18 @@ def test_an_output_is_never_an_input_under_another_name(tmp_path):
     for name in ("in.csv", "soft.csv", "hard.csv"):
         with pytest.raises(InputError, match="is an input"):
             check_output(tmp_path / name, [".csv"], [tmp_path / "in.csv"])
+
+
+def test_a_seal_needs_the_pictures_that_it_is_to_cover(tmp_path):
+    def veilmul(command, *options):
+        arguments = [command, str(tmp_path / "t.csv"), *options]
+        return CliRunner().invoke(app, arguments, catch_exceptions=False)
+
+    (tmp_path / "t.csv").write_text(f"image,note\na.png,{'x' * 300}\n")
+    for column in ("image", "note"):
+        with pytest.raises(InputError, match=f"row 2, column '{column}': there is no file"):
+            veilmul("seal", "--image", column)
+    (tmp_path / "a.png").write_bytes(b"one")
+    veilmul("seal", "--image", "image")
+    (tmp_path / "a.png").unlink()
+    assert veilmul("verify").stdout == "changed: row 2 (row 2 when sealed)\n"

@@ -3,12 +3,9 @@
 The root covers the column names, and each row's cells as written, in order.
 """
 
-import bisect
-import difflib
 import hashlib
 import json
-from collections import Counter
-from collections.abc import Iterator, Sequence
+import os
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
@@ -20,7 +17,9 @@ from veilmul_common.attention.recipe import Digest, Record, validated
 from veilmul_common.errors import InputError, IntegrityError
 from veilmul_common.merkle import MerkleTree
 from veilmul_common.tables import Table, printable, replacing
+from veilmul_common.tables.differences import unmatched
 from veilmul_common.tables.grid import require_bytes
+from veilmul_common.tables.names import quoted
 
 
 class Seal(Record):
@@ -88,7 +87,7 @@ class Change(NamedTuple):
 
 def changes(before: Seal, now: Seal) -> list[Change]:
     old, new = before.digests, now.digests
-    gaps = [*_unmatched(old, new)]
+    gaps = [*unmatched(old, new)]
     gone: dict[str, list[int]] = {}
     for at in reversed([at for left, _ in gaps for at in left]):
         gone.setdefault(old[at], []).append(at)
@@ -104,37 +103,15 @@ def changes(before: Seal, now: Seal) -> list[Change]:
     return found
 
 
-def _unmatched(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[range, range]]:
-    """Stretches that differ. Unique rows anchor it: difflib alone is quadratic in many edits."""
-    i = j = 0
-    for next_i, next_j in (*_anchors(old, new), (len(old), len(new))):
-        stop_i, stop_j = next_i, next_j
-        while i < stop_i and j < stop_j and old[i] == new[j]:
-            i, j = i + 1, j + 1
-        while i < stop_i and j < stop_j and old[stop_i - 1] == new[stop_j - 1]:
-            stop_i, stop_j = stop_i - 1, stop_j - 1
-        if i < stop_i or j < stop_j:
-            matcher = difflib.SequenceMatcher(None, old[i:stop_i], new[j:stop_j])
-            for tag, a, b, c, d in matcher.get_opcodes():
-                if tag != "equal":
-                    yield range(i + a, i + b), range(j + c, j + d)
-        i, j = next_i + 1, next_j + 1
-
-
-def _anchors(old: Sequence[str], new: Sequence[str]) -> list[tuple[int, int]]:
-    """The longest run of rows that are once in each table, and in the same order in both."""
-    old_counts, new_counts = Counter(old), Counter(new)
-    places = {row: j for j, row in enumerate(new) if new_counts[row] == old_counts[row] == 1}
-    ends: list[tuple[int, int]] = []
-    previous: dict[tuple[int, int], tuple[int, int] | None] = {}
-    for pair in ((i, places[row]) for i, row in enumerate(old) if row in places):
-        length = bisect.bisect(ends, pair[1], key=lambda end: end[1])
-        previous[pair] = ends[length - 1] if length else None
-        ends[length : length + 1] = [pair]
-    run = ends[-1:]
-    while run and (earlier := previous[run[-1]]):
-        run.append(earlier)
-    return run[::-1]
+def require_pictures(table: Table, folder: Path, image: str) -> None:
+    """A seal made without a picture would vouch for none."""
+    column = table.column(image)
+    for row, name in enumerate(table.texts(column)):
+        if name and not os.path.isfile(folder / name):  # noqa: PTH113
+            raise InputError(
+                f"{table.place(row, column)}: there is no file {quoted(name)}. Pictures are named "
+                "relative to the table"
+            )
 
 
 def _root(columns: list[str], digests: list[str]) -> str:
@@ -146,7 +123,7 @@ def _root(columns: list[str], digests: list[str]) -> str:
 
 
 def _file_digest(path: Path) -> str:
-    if not path.is_file():
+    if not os.path.isfile(path):  # noqa: PTH113 (Path raises if a name is too long)
         return "missing"
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

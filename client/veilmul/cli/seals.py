@@ -33,12 +33,14 @@ def seal(
 ) -> None:
     """Print a data set's Merkle root, and keep a hash of each row for `verify`."""
     require_extra("attention")
-    from veilmul_common.seals import Seal
+    from veilmul_common.seals import Seal, require_pictures
     from veilmul_common.tables import Spelling, check_output, printable, read_table
 
     table = read_table(data, [image] if image else [], Spelling(None, None, sheets or (), encoding))
     path = path or _beside(data)
     check_output(path, [".json"], [data])
+    if image:
+        require_pictures(table, data.parent, image)
     made = Seal.of(table, data.parent, image)
     if replace or not path.exists():
         made.write(path)

@@ -12,7 +12,9 @@ import pandas as pd
 import pytest
 from currency_converter import CURRENCY_FILE
 
+from harness import TappedServer
 from veilmul import cli, finance
+from veilmul.net.link import Link
 
 BOOK = "asset,value\nUSD,4000000\nGBP,-1500.5\n"
 VAR = "var p.csv --positions b.csv --local --json --seed 1 --paths 1000"
@@ -214,6 +216,24 @@ def test_public_prices_save_32_kib_a_row(veilmul, prices, server):
     hidden, public = (json.loads(veilmul(line + flag).out) for flag in ("", " --public-prices"))
     assert hidden["offload"]["bytes_received"] - public["offload"]["bytes_received"] > 1000 << 15
     assert hidden["var"] == pytest.approx(public["var"], rel=1e-5)
+
+
+def test_a_dealer_makes_the_pads_and_never_gets_the_servers_token(
+    veilmul, prices, server, monkeypatch
+):
+    line = VAR.replace("--local", f"--server {server.address} --insecure --public-prices")
+    for own_pads in ("_precomputed_pads", "_lattice_pads"):
+        monkeypatch.setattr(f"veilmul.terms.{own_pads}", None)
+    dialled = []
+    monkeypatch.setattr("veilmul.client.Link", lambda to, *a: dialled.append(to) or Link(to, *a))
+    with TappedServer() as dealer:
+        found = risk(veilmul, f"{line} --token t --dealer {dealer.address}")
+    assert found == pytest.approx(risk(veilmul), rel=1e-5)
+    assert [(to.address, to.token) for to in dialled] == [
+        (server.address, "t"),
+        (dealer.address, None),
+    ]
+    assert "--dealer local goes with" in veilmul(f"{line} --dealer local", 2).err
 
 
 def test_names_stay_text_everywhere(veilmul, prices):

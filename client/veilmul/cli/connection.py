@@ -1,9 +1,6 @@
 """The options that say how to reach a server, shared by all subcommands."""
 
-import functools
-import inspect
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +9,9 @@ from typer import Option
 import veilmul
 from veilmul.net.channel import Endpoint
 from veilmul_common.errors import InputError
+from veilmul_common.option_groups import option_group
+
+_LOCAL = "local"
 
 
 @dataclass(frozen=True)
@@ -47,16 +47,40 @@ class Connection:
             raise InputError("name a server with --server or VEILMUL_SERVER")
 
 
-def with_connection(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of `Connection` in place of a command's `connection` parameter."""
-    fields = inspect.signature(Connection).parameters
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != "connection"]
-    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *fields.values())]
+@dataclass(frozen=True)
+class DealerConnection(Connection):
+    """For the commands that multiply a user's data."""
 
-    @functools.wraps(command)
-    def run(**given: Any) -> None:
-        command(connection=Connection(**{name: given.pop(name) for name in fields}), **given)
+    dealer: Annotated[
+        str | None,
+        Option(
+            envvar="VEILMUL_DEALER",
+            help=f"HOST:PORT of a dealer; beside an embedded server, {_LOCAL}.",
+        ),
+    ] = None
+    dealer_ca: Annotated[Path | None, Option(help="If it is not the server's.")] = None
+    dealer_token: Annotated[
+        str | None, Option(envvar="VEILMUL_DEALER_TOKEN", help="Safer given in the environment.")
+    ] = None
 
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {p.name: p.annotation for p in parameters}
-    return run
+    @property
+    def files(self) -> list[Path]:
+        return [*filter(None, (self.ca, self.cert, self.dealer_ca))]
+
+    def open(self, **options: Any) -> veilmul.Client:
+        if not self.dealer:
+            return super().open(**options)
+        if (self.dealer == _LOCAL) != (self.endpoint is None):
+            raise InputError(
+                f"--dealer {_LOCAL} goes with an embedded server, and an address with --server"
+            )
+        if self.endpoint is None:
+            return super().open(dealer=True, **options)
+        # Never the server's token: with it, the dealer could act as this tenant there.
+        ca, token = self.dealer_ca or self.ca, self.dealer_token
+        dealer = replace(self.endpoint, address=self.dealer, ca=ca, token=token)
+        return super().open(dealer=dealer, **options)
+
+
+with_connection = option_group("connection", Connection)
+with_dealer_connection = option_group("connection", DealerConnection)

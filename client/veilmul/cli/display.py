@@ -1,14 +1,14 @@
-"""A report as plain text or as JSON values. Nothing here reads markup in a user's names."""
+"""A report as plain text or as JSON. Nothing here reads markup in a user's names."""
 
+import json
 import math
-from collections.abc import Sequence
 from datetime import date
 from typing import Any
 
 import pandas as pd
-from rich.cells import cell_len
 
-from veilmul.cli.job import Report
+from veilmul.cli.printing import aligned
+from veilmul.cli.report import Report
 from veilmul.finance import Offload
 from veilmul_common.sizes import size_text
 from veilmul_common.tables import printable
@@ -21,13 +21,13 @@ def text(report: Report, offload: Offload) -> str:
     shown = report.shown.iloc[:_MOST_ROWS, :_MOST_COLUMNS]
     columns = [[str(name), *_cells(values)] for name, values in shown.items()]
     numeric = [dtype.kind in "fiu" for dtype in shown.dtypes]
-    blocks = [_aligned([*zip(*report.summary, strict=True)], [False, False])]
+    blocks = [aligned([*zip(*report.summary, strict=True)])]
     if len(shown):
-        blocks.append(_aligned(columns, numeric))
+        blocks.append(aligned(columns, numeric))
     closing = [*map(printable, report.notes)]
     if shown.shape != report.shown.shape:
         closing.insert(0, "The table is cut short here; --output and --json give all of it.")
-    if used := traffic(offload):
+    if used := _traffic(offload):
         closing.append(
             f"{used['products_checked']:,} products checked; {size_text(used['bytes_sent'])} sent "
             f"and {size_text(used['bytes_received'])} received."
@@ -35,7 +35,13 @@ def text(report: Report, offload: Offload) -> str:
     return "\n\n".join(filter(None, [*blocks, "\n".join(closing)]))
 
 
-def traffic(offload: Offload) -> dict[str, int] | None:
+def as_json(report: Report, offload: Offload) -> str:
+    rows = {report.table_key: _records(report.table)}
+    whole = {**report.facts, **rows, "notes": report.notes, "offload": _traffic(offload)}
+    return json.dumps(whole, indent=2, allow_nan=False)
+
+
+def _traffic(offload: Offload) -> dict[str, int] | None:
     if (stats := offload.stats) is None:
         return None
     names = "products_checked", "bytes_sent", "bytes_received"
@@ -44,7 +50,7 @@ def traffic(offload: Offload) -> dict[str, int] | None:
     }
 
 
-def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
     def plain(value: Any) -> Any:
         return None if pd.isna(value) else str(value) if isinstance(value, date) else value
 
@@ -66,14 +72,3 @@ def _cells(values: pd.Series) -> list[str]:
         largest = values.abs().fillna(0).max()
         return [amount(value, largest) for value in values]
     return ["-" if pd.isna(value) else str(value) for value in values]
-
-
-def _aligned(columns: Sequence[Sequence[str]], to_the_right: Sequence[bool]) -> str:
-    padded = []
-    for column, right in zip(columns, to_the_right, strict=True):
-        cells = [*map(printable, column)]
-        width = max(map(cell_len, cells))
-        spaces = [" " * (width - cell_len(cell)) for cell in cells]
-        pairs = zip(spaces, cells, strict=True) if right else zip(cells, spaces, strict=True)
-        padded.append([*map("".join, pairs)])
-    return "\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True))

@@ -7,7 +7,8 @@ import numpy as np
 from typer import Argument, Option
 
 from veilmul.cli.book import Seed, any_seed
-from veilmul.cli.job import Job, Report, finance_command
+from veilmul.cli.job import Job, finance_command
+from veilmul.cli.report import Report
 from veilmul_common.errors import InputError
 
 if TYPE_CHECKING:

@@ -1,19 +1,12 @@
-"""The subcommands of `veilmul` for hosted models."""
+"""`veilmul models`."""
 
 import dataclasses
 import json
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Option
 
 from veilmul.cli.connection import Connection, with_connection
-from veilmul.cli.predict import predict
-from veilmul.cli.seals import seal, verify
-
-
-def add_model_commands(app: Typer) -> None:
-    for command in (models, predict, seal, verify):
-        app.command()(command)
 
 
 @with_connection

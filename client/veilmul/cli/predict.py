@@ -1,6 +1,5 @@
 """`veilmul predict`."""
 
-import dataclasses
 import json
 import sys
 from pathlib import Path
@@ -8,22 +7,22 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from veilmul.cli.connection import Connection, with_connection
+from veilmul.cli.connection import DealerConnection, with_dealer_connection
 from veilmul.client import Client
-from veilmul.net.channel import Endpoint
 from veilmul_common.errors import InputError
-from veilmul_common.table_options import UTF_8, Dates, Decimal, Encoding, Sheets, require_extra
+from veilmul_common.option_groups import option_group
+from veilmul_common.table_options import TableOptions, require_extra
 
 if TYPE_CHECKING:
     from veilmul.attention import Classifier, Example
     from veilmul_common.tables import Table
 
-_LOCAL = "local"
 
-
-@with_connection
+@with_dealer_connection
+@option_group("reading", TableOptions)
 def predict(
-    connection: Connection,
+    connection: DealerConnection,
+    reading: TableOptions,
     model: Annotated[str, Argument(help="The name of a hosted model.")],
     data: Annotated[Path, Argument(help="A table with the columns that it was trained on.")],
     output: Annotated[Path | None, Option(help="Write to .csv, .xlsx or .parquet.")] = None,
@@ -31,55 +30,31 @@ def predict(
     keep: Annotated[list[str] | None, Option(help="A column to copy to the result.")] = None,
     root: Annotated[str | None, Option(help="The model's root, from its publisher.")] = None,
     level: Annotated[int, Option(min=0, max=3, help="Below 2, the server sees the data.")] = 3,
-    dealer: Annotated[
-        str | None,
-        Option(envvar="VEILMUL_DEALER", help=f"HOST:PORT of a dealer; with --models, {_LOCAL}."),
-    ] = None,
-    dealer_ca: Annotated[Path | None, Option(help="If it is not the server's.")] = None,
-    dealer_token: Annotated[
-        str | None, Option(envvar="VEILMUL_DEALER_TOKEN", help="Safer given in the environment.")
-    ] = None,
     models: Annotated[Path | None, Option(help="Serve this folder of bundles here.")] = None,
     detected: Annotated[
         float, Option(min=0, max=1, help="The mark on card numbers, IBANs, e-mails and phones.")
     ] = 1.0,
     truncate: Annotated[bool, Option("--truncate", help="Cut long texts short.")] = False,
-    dates: Dates = None,
-    decimal: Decimal = None,
-    sheets: Sheets = None,
-    encoding: Encoding = UTF_8,
 ) -> None:
     """Classify a table's rows with a hosted attention model, masked and checked."""
     require_extra("attention", "torch", "PIL")
     if (connection.server is None) == (models is None):
         raise InputError("name either a server, with --server or VEILMUL_SERVER, or --models")
-    if dealer and (dealer == _LOCAL) != (models is not None):
-        raise InputError(f"--dealer {_LOCAL} goes with --models, and an address with --server")
     if not data.is_file():
         raise InputError(f"there is no file {str(data)!r}")
 
     import pandas as pd
 
     from veilmul.attention import Classifier
+    from veilmul.cli.printing import aligned, show
     from veilmul_common.attention.rows import read_examples
-    from veilmul_common.tables import (
-        TABLE_SUFFIXES,
-        Spelling,
-        check_output,
-        read_table,
-        write_table,
-    )
+    from veilmul_common.tables import TABLE_SUFFIXES, check_output, read_table, write_table
 
     if output:
-        inputs = filter(None, (data, connection.ca, connection.cert, dealer_ca))
-        check_output(output, TABLE_SUFFIXES, inputs)
-    options: dict[str, Any] = {"dealer": bool(dealer), "models": models} if models else {}
-    if dealer and connection.endpoint:
-        options["dealer"] = _dealer(connection.endpoint, dealer, dealer_ca, dealer_token)
-    with connection.open(level=level, **options) as client:
+        check_output(output, TABLE_SUFFIXES, [data, *connection.files])
+    with connection.open(level=level, **({"models": models} if models else {})) as client:
         classifier = Classifier(client, model, root=root)
-        spelling = Spelling(dates, decimal, sheets or (), encoding)
-        table = read_table(data, classifier.recipe.columns, spelling)
+        table = read_table(data, classifier.recipe.columns, reading.spelling)
         examples = read_examples(table, classifier.recipe, data.parent)
         columns = _naming_columns(table, classifier, keep or [], [*examples])
         shares = classifier.probabilities(examples.values(), detected=detected, truncate=truncate)
@@ -92,12 +67,7 @@ def predict(
         rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
         print(json.dumps(rows, indent=2))
     elif not output:
-        _print_columns(columns)
-
-
-def _dealer(server: Endpoint, address: str, ca: Path | None, token: str | None) -> Endpoint:
-    # Never the server's token: with it, the dealer could act as this tenant there.
-    return dataclasses.replace(server, address=address, ca=ca or server.ca, token=token)
+        show(aligned([[name, *cells] for name, cells in columns.items()]))
 
 
 def _naming_columns(
@@ -112,17 +82,6 @@ def _naming_columns(
     return columns
 
 
-def _print_columns(columns: dict[str, list[Any]]) -> None:
-    from veilmul_common.tables import printable
-
-    encoding = sys.stdout.encoding or "utf-8"
-    texts = [[*map(printable, (name, *cells))] for name, cells in columns.items()]
-    widths = [min(40, max(map(len, column))) for column in texts]
-    for row in zip(*texts, strict=True):
-        line = "  ".join(map(str.ljust, row, widths)).rstrip()
-        print(line.encode(encoding, "backslashreplace").decode(encoding))
-
-
 def _print_summary(client: Client, classifier: "Classifier", examples: list["Example"]) -> None:
     recipe, checked = classifier.recipe, client.stats.products_checked
     marked = sum(bool(example.marks or example.regions) for example in examples)
@@ -131,6 +90,6 @@ def _print_summary(client: Client, classifier: "Classifier", examples: list["Exa
         f"{checked:,} products checked.",
         f"The model names its training data by the root {recipe.data_root}.",
     ]
-    if spent := recipe.privacy:
-        lines.append(f"It reports epsilon {spent.epsilon:.3f} at delta {spent.delta:g}.")
+    if recipe.privacy:
+        lines.append(f"It reports {recipe.privacy}.")
     print(*lines, sep="\n", file=sys.stderr)

@@ -5,7 +5,8 @@ from typing import Annotated
 from typer import Option
 
 from veilmul.cli import book
-from veilmul.cli.job import Job, Report, finance_command
+from veilmul.cli.job import Job, finance_command
+from veilmul.cli.report import Report
 
 _SIGNIFICANCE = 0.05
 
@@ -29,10 +30,8 @@ def var(
     from veilmul.cli.display import amount
     from veilmul.finance import value_at_risk
 
-    given, seed = (
-        book.read_book(job, prices, positions, covariance, invert=invert),
-        book.any_seed(seed),
-    )
+    given = book.read_book(job, prices, positions, covariance, invert=invert)
+    seed = book.any_seed(seed)
     risk = value_at_risk(
         **given._asdict(), client=job.offload, confidence=confidence, horizon=horizon,
         window=window, paths=paths, seed=seed, student_t=student_t,
@@ -147,10 +146,8 @@ def basket(
     from veilmul.cli.display import amount
     from veilmul.finance import basket_options
 
-    given, seed = (
-        book.read_book(job, prices, positions, covariance, invert=invert),
-        book.any_seed(seed),
-    )
+    given = book.read_book(job, prices, positions, covariance, invert=invert)
+    seed = book.any_seed(seed)
     options = basket_options(
         **given._asdict(), client=job.offload, days=days, strikes=strike, rate=rate,
         dividend_yield=dividend_yield, days_a_year=days_a_year, window=window, paths=paths,

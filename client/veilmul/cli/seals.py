@@ -8,7 +8,8 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from veilmul_common.errors import InputError, IntegrityError
-from veilmul_common.table_options import UTF_8, Encoding, Sheets, require_extra
+from veilmul_common.option_groups import option_group
+from veilmul_common.table_options import FileOptions, require_extra
 
 Data = Annotated[Path, Argument(metavar="FILE", help="A table: CSV, Excel or Parquet.")]
 SealFile = Annotated[
@@ -23,20 +24,20 @@ _LINES = {
 }
 
 
+@option_group("reading", FileOptions)
 def seal(
+    reading: FileOptions,
     data: Data,
     path: SealFile = None,
     image: Annotated[str | None, Option(help="A column of picture files to cover too.")] = None,
     replace: Annotated[bool, Option("--replace", help="Overwrite another seal.")] = False,
-    sheets: Sheets = None,
-    encoding: Encoding = UTF_8,
 ) -> None:
     """Print a data set's Merkle root, and keep a hash of each row for `verify`."""
     require_extra("attention")
     from veilmul_common.seals import Seal, require_pictures
-    from veilmul_common.tables import Spelling, check_output, printable, read_table
+    from veilmul_common.tables import check_output, printable, read_table
 
-    table = read_table(data, [image] if image else [], Spelling(None, None, sheets or (), encoding))
+    table = read_table(data, [image] if image else [], reading.spelling)
     path = path or _beside(data)
     check_output(path, [".json"], [data])
     if image:
@@ -53,28 +54,27 @@ def seal(
     print(made.root)
 
 
+@option_group("reading", FileOptions)
 def verify(
+    reading: FileOptions,
     data: Data,
     path: SealFile = None,
     root: Annotated[
         str | None, Option(help="The root that you kept, or a model's. It vouches for the seal.")
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
-    sheets: Sheets = None,
-    encoding: Encoding = UTF_8,
 ) -> None:
     """Name the rows that were changed, added or removed since `seal`. Exits with 1 if any were."""
     require_extra("attention")
+    from veilmul.cli.printing import show
     from veilmul_common.seals import Seal, changes
-    from veilmul_common.tables import Spelling, read_table
+    from veilmul_common.tables import read_table
     from veilmul_common.tables.names import listed
 
     sealed = Seal.read(path or _beside(data))
     if root is not None and root.strip().lower() not in (sealed.root, sealed.public_root):
         raise IntegrityError(f"the seal is not the one with that root: it has {sealed.root}")
-    table = read_table(
-        data, filter(None, sealed.columns), Spelling(None, None, sheets or (), encoding)
-    )
+    table = read_table(data, filter(None, sealed.columns), reading.spelling)
     now = Seal.of(table, data.parent, sealed.image)
     found = changes(sealed, now)
     if as_json:
@@ -87,7 +87,7 @@ def verify(
         print(json.dumps(whole, indent=2))
     else:
         if now.columns != sealed.columns:
-            print(f"columns: {listed(now.columns)} ({listed(sealed.columns)} when sealed)")
+            show(f"columns: {listed(now.columns)} ({listed(sealed.columns)} when sealed)")
         for change in found:
             print(_LINES[change.kind].format(**change._asdict()))
         if now.root == sealed.root:

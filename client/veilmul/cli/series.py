@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from veilmul.cli.book import Confidence, Invert, inverted
-from veilmul.cli.job import Job, Report, finance_command
+from veilmul.cli.job import Job, finance_command
+from veilmul.cli.report import Report
 from veilmul_common.errors import InputError
 
 if TYPE_CHECKING:

@@ -66,6 +66,9 @@ class Spent(Record):
     epsilon: Annotated[float, Field(ge=0)]
     delta: Annotated[float, Field(gt=0, lt=1)]
 
+    def __str__(self) -> str:
+        return f"epsilon {self.epsilon:.3f} at delta {self.delta:g}"
+
 
 class Recipe(Record):
     format: Literal[1] = 1

@@ -10,13 +10,30 @@ from typer import Argument, Option
 from veilmul_common.attention.recipe import validated
 from veilmul_common.errors import InputError
 from veilmul_common.manifest import require_model_name
-from veilmul_common.table_options import UTF_8, Dates, Decimal, Encoding, Sheets, require_extra
+from veilmul_common.option_groups import Command, option_group, parameters_but, show_parameters
+from veilmul_common.table_options import TableOptions, require_extra
 from veilmul_server.presets import Kind
 from veilmul_server.training.settings import Settings
 
 RECORDS = ("checkpoint.safetensors", "seal.json", "report.json", "report.png")
 
 
+def _settings_as_options(command: Command) -> Command:
+    options = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=field.default,
+            annotation=Annotated[field.annotation, Option(help=field.description)],
+        )
+        for name, field in Settings.model_fields.items()
+        if not field.is_required()
+    ]
+    return show_parameters(command, [*parameters_but(command, "options"), *options])
+
+
+@option_group("reading", TableOptions)
+@_settings_as_options
 def train(
     model: Annotated[Kind, Argument(metavar="MODEL", help="user-attention or skip-attention.")],
     data: Annotated[Path, Argument(help="A labelled table: CSV, Excel or Parquet.")],
@@ -28,20 +45,17 @@ def train(
         Option(help="A folder for the checkpoint, seal and report.", show_default="NAME.training"),
     ] = None,
     replace: Annotated[bool, Option("--replace", help="Overwrite bundle and records.")] = False,
-    dates: Dates = None,
-    decimal: Decimal = None,
-    sheets: Sheets = None,
-    encoding: Encoding = UTF_8,
+    reading: TableOptions,
     **options: Any,
 ) -> None:
     """Train a model on this machine, write its bundle and print its root."""
-    require_extra("train", "opacus", "sklearn", "matplotlib", "PIL")
+    require_extra("train")
     given = {option: value for option, value in options.items() if value is not None}
     settings = validated(Settings, {"model": model, **given}, "bad options")
     name = name or model
     require_model_name(name)
 
-    from veilmul_common.tables import Spelling, check_output, printable
+    from veilmul_common.tables import check_output, printable
     from veilmul_server.hosting.bundle import require_room
     from veilmul_server.hosting.publish import make_bundle
     from veilmul_server.training.run import Training
@@ -53,7 +67,7 @@ def train(
         raise InputError("the records tell of the data, so keep --records out of --models")
     if not replace and any(file.exists() for file in files):
         raise InputError(f"{printable(records)} holds an earlier run. --replace overwrites it")
-    training = Training(data, settings, Spelling(dates, decimal, sheets or (), encoding))
+    training = Training(data, settings, reading.spelling)
     models.mkdir(parents=True, exist_ok=True)
     records.mkdir(0o700, parents=True, exist_ok=True)
     inputs = [data, *(value for value in given.values() if isinstance(value, Path))]
@@ -76,22 +90,3 @@ def train(
     bundle.write(models / name, replace=replace)
     print(f"Published {name}; its report is in {printable(records)}. Its root:", file=sys.stderr)
     print(bundle.root.hex())
-
-
-def _show_settings_as_options() -> None:
-    *own, _ = inspect.signature(train).parameters.values()
-    options = [
-        inspect.Parameter(
-            name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=field.default,
-            annotation=Annotated[field.annotation, Option(help=field.description)],
-        )
-        for name, field in Settings.model_fields.items()
-        if not field.is_required()
-    ]
-    train.__signature__ = inspect.Signature([*own, *options])  # type: ignore[attr-defined]
-    train.__annotations__ = {each.name: each.annotation for each in (*own, *options)}
-
-
-_show_settings_as_options()

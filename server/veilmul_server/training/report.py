@@ -64,8 +64,8 @@ class Report:
             f"dropped); kept epoch {self.kept_epoch} of {len(self.history)}.",
             f"Data root: {self.data_root}",
         ]
-        if spent := self.privacy:
-            lines.append(f"Privacy spent: epsilon {spent.epsilon:.3f} at delta {spent.delta:g}.")
+        if self.privacy:
+            lines.append(f"Privacy spent: {self.privacy}.")
         lines.append(f"{'':12}{'rows':>9}" + "".join(f"{name:>11}" for name in MEASURES))
         rows = {n: [s.rows, *(getattr(s, m) for m in MEASURES)] for n, s in self.scores.items()}
         if folds := [row for name, row in rows.items() if name.startswith("fold")]:

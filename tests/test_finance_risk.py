@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from harness import TappedServer
 from veilmul import InputError, IntegrityError, finance
 from veilmul.finance import Offload, offload
 from veilmul.finance.covariance import shrinkage
@@ -228,6 +229,30 @@ def test_predicted_bytes_and_progress(client, prices, book, hidden):
     moved = client.stats.bytes_sent + client.stats.bytes_received
     assert where.predicted_bytes == pytest.approx(moved, rel=0.01)
     assert log.rows == 1100
+
+
+@pytest.mark.parametrize(
+    ("shape", "hidden", "dealt"),
+    [((200, 200), False, False), ((4, 8), True, False), ((4, 8), True, True)],
+    ids=["lattice", "precomputed", "dealer"],
+)
+def test_bytes_are_predicted_before_any_are_sent(server, rng, monkeypatch, shape, hidden, dealt):
+    # How many pads for later calls arrive from a dealer is a matter of timing.
+    monkeypatch.setattr("veilmul.secret.pads.PadPool._fetch_ahead", lambda *_: None)
+    heard = []
+
+    class Log(finance.Watcher):
+        def uploading(self, predicted_bytes):
+            heard.append((client.stats.bytes_sent, predicted_bytes))
+
+    with (
+        TappedServer() as dealer,
+        server.connect(dealer=dealer.address if dealt else None) as client,
+    ):
+        where = Offload(client, public=not hidden, watcher=Log())
+        where.product(rng.standard_normal((64, shape[1])), rng.standard_normal(shape))
+        moved = client.stats.bytes_sent + client.stats.bytes_received
+    assert heard == [(0, pytest.approx(moved, rel=0.01))]
 
 
 def test_a_million_paths_run_in_bounded_memory(prices, book, public):

@@ -20,10 +20,13 @@ class Terminal(Watcher, contextlib.ExitStack):
         self._advised = False
         self._advance: Callable[[float], None] = lambda _: None
 
-    def planned(self, rows: int, predicted_bytes: int) -> None:
+    def uploading(self, predicted_bytes: int) -> None:
         self.close()
         if predicted_bytes >= _LONG_RUN_BYTES:
             print(f"About {size_text(predicted_bytes)} will cross the link.", file=sys.stderr)
+
+    def planned(self, rows: int, predicted_bytes: int) -> None:
+        self.close()
         self._advance = self.enter_context(progress("Multiplying", rows))
 
     def advanced(self, rows: int) -> None:

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from veilmul.client import Client
-from veilmul.matrix import Matrix
 from veilmul.options import require_flag
 from veilmul.scheme import Precision, Scheme
-from veilmul.secret.product import bucket
+from veilmul.secret.product import bucket, stored_outputs
 from veilmul.stats import Stats
 from veilmul_common.errors import InputError
 from veilmul_common.jit import Array, Floats
+from veilmul_common.params import RING_DEGREE, VISIBLE_VALUE_BYTES
 
 Multiply = Callable[[Floats], Floats]
 
@@ -27,8 +27,11 @@ _PROBE_OUTPUTS = 512
 class Watcher:
     """Hears how a job goes. Override what you need."""
 
+    def uploading(self, predicted_bytes: int) -> None:
+        """A matrix is about to go. The bytes count both directions, its upload and its products."""
+
     def planned(self, rows: int, predicted_bytes: int) -> None:
-        """A matrix is ready. The bytes count both directions and its upload."""
+        """The matrix is ready for so many rows."""
 
     def advanced(self, rows: int) -> None:
         """So many more rows are done."""
@@ -84,13 +87,14 @@ class Offload:
             return
         client = self._connected(self._client)
         local_seconds = _local_seconds_an_output(w) * sum(calls) * np.arange(len(w))[keep].size
-        before, started = client.stats, time.perf_counter()
+        scheme = client._session.room().choose(*w.shape, hide=not self._public, high=high)
+        predicted = _predicted_bytes(scheme, calls)
+        self.predicted_bytes += predicted
+        self._watcher.uploading(predicted)
+        started = time.perf_counter()
         precision: Precision = "high" if high else "standard"
         with client.upload(w, precision=precision, hide=not self._public, input_scale=1) as matrix:
             lead: float | None = local_seconds - (time.perf_counter() - started)
-            upload = client.stats - before
-            predicted = upload.bytes_sent + upload.bytes_received + _call_bytes(matrix, calls)
-            self.predicted_bytes += predicted
             self._watcher.planned(sum(calls), predicted)
 
             def multiply(x: Floats) -> Floats:
@@ -132,10 +136,15 @@ def batches(rows: int, w: Floats) -> list[int]:
     return [step] * whole + [rest] * bool(rest)
 
 
-def _call_bytes(matrix: Matrix, calls: Sequence[int]) -> int:
-    high = matrix.precision == "high"
-    row_bytes = sum(Scheme(*matrix.shape, matrix.pads, matrix.hidden, high).row_bytes)
-    return sum(map(bucket, calls)) * row_bytes * (3 if high else 1)
+def _predicted_bytes(scheme: Scheme, calls: Sequence[int]) -> int:
+    outputs, dealt = stored_outputs(scheme.outputs, hidden=scheme.hidden), scheme.pads == "dealer"
+    # A dealer gets the matrix too, and replies to every row.
+    upload = outputs * scheme.inputs * (8 if scheme.hidden else VISIBLE_VALUE_BYTES) * (1 + dealt)
+    hint = RING_DEGREE * (scheme.inputs + outputs) * 8 if scheme.pads == "lattice" else 0
+    sent, received = scheme.row_bytes
+    matrices, products = (2, 3) if scheme.high else (1, 1)
+    rows = products * sum(map(bucket, calls))
+    return matrices * (upload + hint) + rows * (sent + received * (1 + dealt))
 
 
 def _local_seconds_an_output(w: Floats) -> float:

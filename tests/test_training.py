@@ -19,7 +19,8 @@ from veilmul_server.hosting.bundle import Bundle
 from veilmul_server.plugins.attention.checkpoint import Checkpoint, build
 from veilmul_server.training import private, splits
 from veilmul_server.training.dataset import Dataset, first_recipe, read_labelled
-from veilmul_server.training.report import Scores
+from veilmul_server.training.loop import Epoch
+from veilmul_server.training.report import Report, Scores
 from veilmul_server.training.run import Training
 from veilmul_server.training.settings import Settings
 from veilmul_server.training.steps import Steps
@@ -75,6 +76,8 @@ def test_an_interrupted_run_keeps_its_checkpoint(data, monkeypatch):
     assert saved.module(**saved.example).shape == (2, 2)
     with pytest.raises(InputError, match="earlier run"):
         train()
+    rescue = CliRunner().invoke(app, done.stderr.partition("veilmul-server ")[2].splitlines()[0])
+    assert rescue.stdout.strip() == Bundle.read(data.parent / "models/user-attention").root.hex()
 
 
 @pytest.mark.parametrize(
@@ -138,6 +141,13 @@ def test_scalers_see_only_the_training_rows(data):
     options = {"series": ["x"], "window": 4, "validation": 0.4, "epochs": 1, "seed": 0}
     model, _ = Training(data, Settings(model="skip-attention", preset="small", **options)).run()
     assert model.recipe.series.columns["x"].mean == pytest.approx(0.5, abs=0.02)
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+def test_labels_that_the_font_lacks_are_plotted_quietly(tmp_path):
+    scores = {"test": Scores.of(np.arange(2), np.arange(2), ["卡", "贷款"])}
+    Report("", None, 2, 0, 1, [Epoch(1, None, None)], scores).plot(tmp_path / "report.png")
+    assert (tmp_path / "report.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_scores():

@@ -88,7 +88,7 @@ def _job(options: JobOptions, reading: TableOptions, connection: Connection) -> 
 
 def _deliver(report: Report, options: JobOptions, offload: "Offload") -> None:
     from veilmul.cli import display, printing
-    from veilmul_common.tables import write_table
+    from veilmul_common.tables import write_figure, write_table
 
     # Printed first: if a file cannot be written, the result is still not lost.
     printing.show((display.as_json if options.as_json else display.text)(report, offload))
@@ -97,4 +97,4 @@ def _deliver(report: Report, options: JobOptions, offload: "Offload") -> None:
     if options.plot:
         from veilmul.finance import plots
 
-        plots.save(report.figure(plots), options.plot)
+        write_figure(report.figure(plots), options.plot, dpi=90)

@@ -1,8 +1,5 @@
 """A figure for each workflow's result."""
 
-import warnings
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -14,18 +11,12 @@ from veilmul.finance.backtesting import Backtest
 from veilmul.finance.exposures import Exposures
 from veilmul.finance.market import Trajectories
 from veilmul.finance.risk import Risk
-from veilmul_common.tables import printable, replacing
+from veilmul_common.tables import printable
 
 _MOST_NAMES = 15
 _MOST_PANELS = 4
 _LONGEST_LABEL = 24
 _DAYS_SHOWN = 20
-
-
-def save(figure: Figure, path: Path) -> None:
-    with replacing(path) as draft, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(draft, dpi=90)
 
 
 def losses(risk: Risk, confidence: float) -> Figure:

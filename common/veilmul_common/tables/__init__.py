@@ -4,7 +4,13 @@ from veilmul_common.tables.grid import Spelling
 from veilmul_common.tables.names import name_key, printable
 from veilmul_common.tables.reading import read_table
 from veilmul_common.tables.table import Table
-from veilmul_common.tables.writing import TABLE_SUFFIXES, check_output, replacing, write_table
+from veilmul_common.tables.writing import (
+    TABLE_SUFFIXES,
+    check_output,
+    replacing,
+    write_figure,
+    write_table,
+)
 
 __all__ = [
     "TABLE_SUFFIXES",
@@ -15,5 +21,6 @@ __all__ = [
     "printable",
     "read_table",
     "replacing",
+    "write_figure",
     "write_table",
 ]

@@ -1,12 +1,13 @@
-"""Writing tables in which text stays text, and never over an input."""
+"""Writing results: whole or not at all, never over an input, and with text that stays text."""
 
 import contextlib
 import csv
 import os
 import tempfile
+import warnings
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import openpyxl
 import pandas as pd
@@ -14,6 +15,9 @@ from openpyxl.cell import WriteOnlyCell
 
 from veilmul_common.errors import InputError
 from veilmul_common.tables.names import printable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 TABLE_SUFFIXES = (".csv", ".xlsx", ".parquet")
 
@@ -54,6 +58,13 @@ def write_table(frame: pd.DataFrame, path: Path) -> None:
                 _write_workbook(frame, draft)
             case _:
                 frame.rename(columns=str).to_parquet(draft, index=False)
+
+
+def write_figure(figure: "Figure", path: Path, *, dpi: int) -> None:
+    # A user's names may be in a script that the font lacks. They come out as boxes.
+    with replacing(path) as draft, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(draft, dpi=dpi)
 
 
 def _write_csv(frame: pd.DataFrame, path: Path) -> None:

@@ -1,6 +1,7 @@
 """`veilmul-server train`."""
 
 import inspect
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -80,7 +81,16 @@ def train(
         trained, report = training.run(checkpoint)
     except KeyboardInterrupt:
         if checkpoint.exists():
-            rescue = printable(f"veilmul-server publish {model} {checkpoint} --name {name}")
+            words = [
+                model,
+                checkpoint,
+                "--name",
+                name,
+                "--models",
+                models,
+                *["--replace"] * replace,
+            ]
+            rescue = printable(f"veilmul-server publish {shlex.join(map(str, words))}")
             print(f"Interrupted. To use the last checkpoint: {rescue}", file=sys.stderr)
         raise
     print(report.text(), file=sys.stderr)

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import precision_recall_fscore_support
 
 from veilmul_common.attention.recipe import Spent
-from veilmul_common.tables import printable, replacing
+from veilmul_common.tables import printable, replacing, write_figure
 from veilmul_server.training.loop import Epoch
 from veilmul_server.training.steps import Indices
 
@@ -103,5 +103,4 @@ class Report:
             bars.set(xlim=(0, 1), title=f"Weakest labels ({name}: {scores.accuracy:.1%} right)")
             bars.invert_yaxis()
             bars.legend(loc="upper left", bbox_to_anchor=(1, 1))
-        with replacing(path) as draft:
-            figure.savefig(draft, dpi=110)
+        write_figure(figure, path, dpi=110)

@@ -85,6 +85,10 @@ def test_a_mark_weighs_its_tokens_and_its_span():
         (lambda: patch_weights(8, 8, 2, [Region(8, 0, 9, 1)]), "outside"),
         (lambda: Encoder(Recipe(**TEXT))(Example("a " * 9)), "--truncate"),
         (lambda: Encoder(Recipe(**TEXT))(Example()), "needs text"),
+        (lambda: Encoder(Recipe(**TEXT))("a bare text"), "expected an Example"),
+        (lambda: Example(math.nan), "must be a string"),
+        (lambda: Example("Jane", [(0, 4)]), "list of Spans"),
+        (lambda: Example("Jane", iter([Span(0, 4)])), "list of Spans"),
     ],
 )
 def test_bad_input(make, message):
@@ -157,6 +161,8 @@ def test_pictures_of_other_kinds(tmp_path):
     assert (read_image(tmp_path / "deep.png", GREY)[0] == 128).all()
     Image.new("RGBA", (8, 8)).save(tmp_path / "clear.png")
     assert (read_image(tmp_path / "clear.png", GREY)[0] == 255).all()
+    named = Example(image=str(tmp_path / "deep.png"))
+    assert (Encoder(Recipe(**BASE, image=GREY))(named).pixels == 128).all()
 
 
 def exif(orientation):

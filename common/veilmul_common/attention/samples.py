@@ -23,12 +23,21 @@ Batch = dict[str, torch.Tensor]
 class Example:
     text: str | None = None
     marks: Sequence[Span] = ()
-    image: Path | None = None
+    image: Path | str | None = None
     regions: Sequence[Region] = ()
     window: Values | None = None
     """Rows × columns of a series, oldest first, with NaN for a gap."""
     place: str = ""
     """Where it came from, for messages."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str | None):
+            raise InputError(f"text must be a string, got {type(self.text).__name__}")
+        for name, kind in (("marks", Span), ("regions", Region)):
+            given = getattr(self, name)
+            # An iterator would be used up here, and leave what it marks unprotected.
+            if not isinstance(given, Sequence) or not all(isinstance(x, kind) for x in given):
+                raise InputError(f"{name} must be a list of {kind.__name__}s")
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +61,8 @@ class Encoder:
         self._paths = [self.hasher.bin_paths(column) for column in range(len(columns))]
 
     def __call__(self, example: Example) -> Sample:
+        if not isinstance(example, Example):
+            raise InputError(f"expected an Example, got {type(example).__name__}")
         try:
             return self._encode(example)
         except InputError as error:
@@ -70,7 +81,7 @@ class Encoder:
             ids = self._series(np.asarray(example.window, np.float64), recipe.series)
             weights = np.zeros(len(ids), np.float32)
         if recipe.image and example.image:
-            pixels, patch_weights = read_image(example.image, recipe.image, example.regions)
+            pixels, patch_weights = read_image(Path(example.image), recipe.image, example.regions)
         return Sample(ids, weights, pixels, patch_weights)
 
     def _text(self, text: str, marks: Sequence[Span]) -> tuple[Ids, Weights]:

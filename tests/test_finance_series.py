@@ -57,6 +57,7 @@ def test_exposures_that_cannot_be_found_are_refused(rng):
         (y, x.assign(sum=x["f0"] + x["f1"]), {}, "'sum' is constant, or a combination"),
         (y, x.assign(flat=1.0), {}, "'flat' is constant"),
         (y, x.iloc[:5], {}, "too little history: 5 days are shared"),
+        (y, x.assign(ended=x["f0"][:5]), {}, "5 days are shared .* 'ended' lacks 55"),
         (y, x, {"window": 61}, "61 are needed"),
         (y, x, {"series": ["S0", "s9"]}, "no series 's9'"),
         (y.assign(new=np.nan), x, {"series": ["s0", "new"]}, "too little history: 'new'"),

@@ -62,9 +62,13 @@ def factor_exposures(
         y, x = y.tail(window), x.tail(window)
     needed = x.shape[1] + 1 + _SPARE_DAYS
     if len(x) < max(needed, window or 0):
+        gaps = factors.isna().sum()
+        why = f". Every factor must have a value, and {quoted(gaps.idxmax())} lacks {gaps.max():,}"
         raise InputError(
             f"{place(data, 'data')}: too little history: {len(x):,} days are shared with "
             f"{place(factors, 'factors')}, and {max(needed, window or 0):,} are needed"
+            + why
+            * bool(gaps.any())
         )
     basis, triangle = _orthonormal(x)
     present = y.notna().to_numpy().T

@@ -24,7 +24,8 @@ class FileOptions:
     """Enough to read a table's cells as they are written."""
 
     sheet: Annotated[
-        list[str] | None, Option(help="The sheet to read. Repeat it for several workbooks.")
+        list[str] | None,
+        Option(metavar="NAME", help="The sheet to read. Repeat it for several workbooks."),
     ] = None
     encoding: Annotated[str, Option(help="Of CSV files.", show_default="utf-8")] = "utf-8-sig"
 

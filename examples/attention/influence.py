@@ -67,10 +67,8 @@ def on_pretrained() -> Iterator[dict[str, Any]]:
     for strength in STRENGTHS:
         weights = patch_weights(224, 224, 14, [Region(48, 48, 176, 176, strength)])
         with torch.no_grad():
-            a, b = vit(torch.stack([temple, pasted]), torch.tensor(weights).expand(2, -1)).softmax(
-                1
-            )
-        moved[strength] = _distance(a, b)
+            logits = vit(torch.stack([temple, pasted]), torch.tensor(weights).expand(2, -1))
+        moved[strength] = _distance(*logits.softmax(1))
     yield {"run": name, "influence": moved}
 
 

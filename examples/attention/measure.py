@@ -8,6 +8,7 @@ python examples/attention/measure.py pretrained
 
 import argparse
 import json
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,6 +19,7 @@ import pandas as pd
 import public_data
 
 import veilmul
+from veilmul import InputError
 from veilmul.attention import Classifier, Example
 from veilmul_common.attention.rows import read_examples
 from veilmul_common.attention.samples import Encoder
@@ -104,8 +106,11 @@ def measure(options: argparse.Namespace, work: Path) -> Iterator[Row]:
         train, runs = banking77(options.data, work, options.seed)
     else:
         train, runs = {"digits": digits, "market": market}[options.what](work, options.seed)
+    if unknown := set(options.only or ()) - runs.keys():
+        raise InputError(f"there is no run {min(unknown)!r}; choose from {', '.join(runs)}")
+    shorter = {"epochs": options.epochs} if options.epochs else {}
     for name in options.only or runs:
-        yield from trained(name, train, Settings(**runs[name]), work)
+        yield from trained(name, train, Settings(**runs[name] | shorter), work)
     if options.what == "market":
         import market_baselines
 
@@ -118,6 +123,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=Path(), help="Banking77's folder")
     parser.add_argument("--only", nargs="+", metavar="RUN", help=f"such as {', '.join(VARIANTS)}")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--epochs", type=int, help="fewer, to see that it runs")
     parser.add_argument("--keep", type=Path, help="an existing folder to leave the models in")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -129,4 +135,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except InputError as error:
+        sys.exit(f"error: {error}")

@@ -1,7 +1,8 @@
 """Train a small model on handwritten digits, serve it, and classify in private with a dealer."""
 
+import shutil
 import subprocess
-import sys
+import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -19,7 +20,8 @@ PREDICT = "veilmul predict digits test.csv --models models --dealer local --keep
 def run(command: str, folder: Path) -> str:
     print(f"\n$ {command}", flush=True)
     program, *arguments = command.split()
-    installed = Path(sys.executable).with_name(program)
+    # Beside this Python if its environment is not active, and on the PATH after `pip --user`.
+    installed = shutil.which(program, path=sysconfig.get_path("scripts")) or program
     return subprocess.check_output([installed, *arguments], cwd=folder, text=True)
 
 

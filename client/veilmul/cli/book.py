@@ -51,7 +51,7 @@ def read_book(
     if covariance:
         return Book(None, held, finance.read_covariance(covariance, job.spelling))
     if not prices:
-        raise InputError("name a file of prices")
+        raise InputError("name a file of prices, or give --covariance")
     table = finance.read_series(prices, held.index, job.spelling)
     return Book(inverted(table) if invert else table, held, None)
 

@@ -27,7 +27,9 @@ def predict(
     data: Annotated[Path, Argument(help="A table with the columns that it was trained on.")],
     output: Annotated[Path | None, Option(help="Write to .csv, .xlsx or .parquet.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
-    keep: Annotated[list[str] | None, Option(help="A column to copy to the result.")] = None,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="A column to copy to the result.")
+    ] = None,
     root: Annotated[str | None, Option(help="The model's root, from its publisher.")] = None,
     level: Annotated[int, Option(min=0, max=3, help="Below 2, the server sees the data.")] = 3,
     models: Annotated[Path | None, Option(help="Serve this folder of bundles here.")] = None,

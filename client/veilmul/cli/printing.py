@@ -7,7 +7,7 @@ from rich.cells import cell_len
 
 from veilmul_common.tables import printable
 
-_WIDEST = 40  # a longer cell pushes the rest of its row along, rather than widen every row
+_WIDEST = 100  # a longer cell pushes the rest of its row along, rather than widen every row
 
 
 def show(text: str) -> None:

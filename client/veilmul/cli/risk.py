@@ -131,7 +131,9 @@ def basket(
     days: Annotated[int, Option(help="Trading days to expiry.")],
     strike: Annotated[
         list[float] | None,
-        Option(help="Repeat it for several.", show_default="nine near today's value"),
+        Option(
+            metavar="PRICE", help="Repeat it for several.", show_default="nine near today's value"
+        ),
     ] = None,
     rate: Annotated[float, Option(help="Yearly, continuously compounded, as a fraction.")] = 0.0,
     dividend_yield: Annotated[float, Option(help="Of every asset, in the same terms.")] = 0.0,

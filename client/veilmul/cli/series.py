@@ -18,7 +18,9 @@ Returns = Annotated[
     bool, Option("--returns", help="The files hold returns, to be used as they are.")
 ]
 Window = Annotated[int | None, Option(help="Use only the latest days.", show_default="all")]
-Series = Annotated[list[str] | None, Option(help="Repeat it for each one.", show_default="all")]
+Series = Annotated[
+    list[str] | None, Option(metavar="NAME", help="Repeat it for each one.", show_default="all")
+]
 
 
 @finance_command

@@ -44,6 +44,9 @@ def build(source: str) -> TorchModel:
         import transformers
     except ModuleNotFoundError:
         raise InputError("the pretrained-attention plugin needs Veilmul's [models] extra") from None
+    # Or it lists, as if they were faults, the weights of heads that are not used here.
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
     try:
         config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
         if config.model_type not in _BASES or getattr(config, "is_decoder", False):
@@ -57,6 +60,8 @@ def build(source: str) -> TorchModel:
         )
     except (OSError, ValueError) as error:
         raise InputError(f"cannot load {source}: {error}") from None
+    finally:
+        transformers.logging.set_verbosity(verbosity)
     if missing := sorted(report["missing_keys"]):  # transformers would fill them at random
         raise InputError(f"{source} has no values for {', '.join(missing[:3])}")
     if config.model_type == "bert":

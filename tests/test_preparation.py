@@ -61,6 +61,10 @@ def test_dates_and_amounts_are_left(text):
     assert detect(text) == []
 
 
+def test_marks_are_read_only_once():
+    assert split_words("Jane pays", iter([Span(0, 4)]))[0] == ["pays"]
+
+
 def test_cleaning():
     text = '<p class="x">Ｗhy’s 1 < 2 &amp; CAFE\u0301\x1b</p><br/> 我卡'
     assert split_words(text)[0] == ["why", "'", "s", "1", "<", "2", "&", "café", "我", "卡"]

@@ -27,9 +27,9 @@ def split_words(
     """
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"a text may have at most {MAX_CHARACTERS:,} characters")
-    if any(mark.stop > len(text) for mark in marks):
-        raise InputError("a mark runs past the end of its text")
     spans, letters = [*marks, *detect(text, detected)], list(text)
+    if any(span.stop > len(text) for span in spans):
+        raise InputError("a mark runs past the end of its text")
     for span in spans:
         if span.strength == 1:
             letters[span.start : span.stop] = " " * (span.stop - span.start)

@@ -3,13 +3,17 @@
 import csv
 import zipfile
 from datetime import date, datetime
+from decimal import Decimal
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
 from veilmul import InputError
+from veilmul.cli import app
+from veilmul_common.seals import Seal
 from veilmul_common.tables import Spelling, check_output, grid, read_table, write_table
 
 CLEAN = "name,value\nA,1234.5\nB,-0.25\n"
@@ -195,6 +199,18 @@ def test_sheets_are_chosen_by_their_columns_or_by_name(tmp_path):
         read_table(path, spelling=Spelling(sheets=["newer"]))
 
 
+@pytest.mark.parametrize("kind", [int, Decimal])
+def test_long_ids_in_parquet_keep_every_digit(tmp_path, kind):
+    def stored(*ids):
+        pd.DataFrame({"id": [*map(kind, ids)]}).to_parquet(tmp_path / "t.parquet")
+        return read_table(tmp_path / "t.parquet")
+
+    ids = [7, 4111111111111111, 2**60, 2**60 + 1]
+    assert stored(*ids).texts(0) == [*map(str, ids)]
+    assert stored(*ids).numbers([0])[:, 0].tolist() == [*map(float, ids)]
+    assert Seal.of(stored(2**60 + 1), tmp_path).root != Seal.of(stored(2**60 + 2), tmp_path).root
+
+
 @pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.zip", "t.xls", "absent.csv", "."])
 def test_files_that_are_not_what_they_claim(tmp_path, name):
     if name.startswith("t."):
@@ -246,3 +262,18 @@ def test_an_output_is_never_an_input_under_another_name(tmp_path):
     for name in ("in.csv", "soft.csv", "hard.csv"):
         with pytest.raises(InputError, match="is an input"):
             check_output(tmp_path / name, [".csv"], [tmp_path / "in.csv"])
+
+
+def test_a_seal_needs_the_pictures_that_it_is_to_cover(tmp_path):
+    def veilmul(command, *options):
+        arguments = [command, str(tmp_path / "t.csv"), *options]
+        return CliRunner().invoke(app, arguments, catch_exceptions=False)
+
+    (tmp_path / "t.csv").write_text(f"image,note\na.png,{'x' * 300}\n")
+    for column in ("image", "note"):
+        with pytest.raises(InputError, match=f"row 2, column '{column}': there is no file"):
+            veilmul("seal", "--image", column)
+    (tmp_path / "a.png").write_bytes(b"one")
+    veilmul("seal", "--image", "image")
+    (tmp_path / "a.png").unlink()
+    assert veilmul("verify").stdout == "changed: row 2 (row 2 when sealed)\n"

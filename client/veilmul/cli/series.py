@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from veilmul.cli.book import Confidence, Invert, inverted
-from veilmul.cli.job import Job, Report, finance_command
+from veilmul.cli.job import Job, finance_command
+from veilmul.cli.report import Report
 from veilmul_common.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,7 +18,9 @@ Returns = Annotated[
     bool, Option("--returns", help="The files hold returns, to be used as they are.")
 ]
 Window = Annotated[int | None, Option(help="Use only the latest days.", show_default="all")]
-Series = Annotated[list[str] | None, Option(help="Repeat it for each one.", show_default="all")]
+Series = Annotated[
+    list[str] | None, Option(metavar="NAME", help="Repeat it for each one.", show_default="all")
+]
 
 
 @finance_command

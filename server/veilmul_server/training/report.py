@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import precision_recall_fscore_support
 
 from veilmul_common.attention.recipe import Spent
-from veilmul_common.tables import printable, replacing
+from veilmul_common.tables import printable, replacing, write_figure
 from veilmul_server.training.loop import Epoch
 from veilmul_server.training.steps import Indices
 
@@ -64,8 +64,8 @@ class Report:
             f"dropped); kept epoch {self.kept_epoch} of {len(self.history)}.",
             f"Data root: {self.data_root}",
         ]
-        if spent := self.privacy:
-            lines.append(f"Privacy spent: epsilon {spent.epsilon:.3f} at delta {spent.delta:g}.")
+        if self.privacy:
+            lines.append(f"Privacy spent: {self.privacy}.")
         lines.append(f"{'':12}{'rows':>9}" + "".join(f"{name:>11}" for name in MEASURES))
         rows = {n: [s.rows, *(getattr(s, m) for m in MEASURES)] for n, s in self.scores.items()}
         if folds := [row for name, row in rows.items() if name.startswith("fold")]:
@@ -103,5 +103,4 @@ class Report:
             bars.set(xlim=(0, 1), title=f"Weakest labels ({name}: {scores.accuracy:.1%} right)")
             bars.invert_yaxis()
             bars.legend(loc="upper left", bbox_to_anchor=(1, 1))
-        with replacing(path) as draft:
-            figure.savefig(draft, dpi=110)
+        write_figure(figure, path, dpi=110)

@@ -135,7 +135,7 @@ def test_the_command_shards_and_a_killed_worker_is_replaced(
             assert relative_error(client.model("small")(features), local) < 1e-3
 
             matrix = client.upload(w)
-            held, victim = HeldRows(matrix, monkeypatch), until(workers)[0]
+            held, victim = HeldRows(monkeypatch), until(workers)[0]
             with ThreadPoolExecutor() as pool:
                 job = pool.submit(matrix, np.tile(x, (4, 1)))
                 assert held.reached.wait(PATIENCE)

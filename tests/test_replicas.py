@@ -72,7 +72,7 @@ def test_a_job_outlives_the_replica_that_it_runs_on(tmp_path, rng, monkeypatch, 
         before = {replica: load(replica, "batch_rows_sum") for replica in (one, two)}
         assert all(before.values())
 
-        held, retries = HeldRows(matrix, monkeypatch), client.stats.retries
+        held, retries = HeldRows(monkeypatch), client.stats.retries
         job = pool.submit(matrix, x)
         assert held.reached.wait(PATIENCE)
         victim = max(before, key=lambda replica: load(replica, "batch_rows_sum") - before[replica])

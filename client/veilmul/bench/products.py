@@ -43,10 +43,11 @@ def measure(bench: Bench, case: Case) -> Row:
         setup = client.stats
         first_rows = matrix(x)[:16].copy()
         before = client.stats
-        if case.rows < RING_DEGREE:  # or pads left over from the warm-up would come free
+        shares_blocks = case.rows < RING_DEGREE
+        if shares_blocks:  # or pads left over from the warm-up would come free
             client._session.budget.make_room(1 << 62, prepared_too=True)
-        timings = time_calls(lambda: matrix(x), seconds=seconds)
-        all_in = mean(timings) if case.rows < RING_DEGREE else median(timings)
+        timings = time_calls(lambda: matrix(x), seconds=3 * seconds)
+        all_in = mean(timings) if shares_blocks else median(timings)
         used, peak = client.stats - before, memory.growth
         try:
             prepare = functools.partial(matrix.prepare, case.rows)

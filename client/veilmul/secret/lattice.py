@@ -80,7 +80,8 @@ class LatticePads(PadSource):
     """Usable once `hint` has been filled with checked rows of W·a, and transformed."""
 
     smallest_block = 16
-    most_ahead = RING_DEGREE
+    # Any block reads all the spectra, which takes longer than the rest of a block of 128 rows.
+    least_ahead, most_ahead = 128, RING_DEGREE
     fixed_sizes = True
 
     def __init__(self, public: PublicPolynomials, outputs: int, inputs: int, budget: Budget):

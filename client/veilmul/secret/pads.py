@@ -40,7 +40,7 @@ Background = Callable[[Callable[[], Pads]], Future[Pads]]
 
 class PadSource:
     smallest_block = 1
-    most_ahead = 32  # rows to make for calls that may never come
+    least_ahead, most_ahead = 1, 32  # rows to make for calls that may never come
     fixed_sizes = False  # blocks have a power of two of rows, so their memory is worth reusing
 
     def __init__(self, outputs: int, inputs: int) -> None:
@@ -71,7 +71,7 @@ class PadPool:
         self._ready: deque[Pads] = deque()
         self._coming: Future[Pads] | None = None
         self._spare: deque[Words] = deque(maxlen=1)  # fresh memory costs a third of a pad
-        self._ahead = source.smallest_block
+        self._ahead = source.least_ahead
         self._prepared = 0
         with budget.lock:
             budget.charge(self, source.least_bytes(source.outputs, source.inputs), fixed=True)

@@ -27,8 +27,9 @@ class Tile(NamedTuple):
     stages: int
 
 
-# The first that holds all the digit rows is used, or else the last.
-TILES = (Tile(16, 64, 256, 4, 4), Tile(128, 128, 128, 8, 3), Tile(128, 256, 128, 8, 3))
+# The first that holds all the digit rows is used, or else the last. These were the fastest on an
+# H200, and none needs more than the 99 KiB of shared memory that smaller GPUs have.
+TILES = (Tile(16, 64, 256, 4, 4), Tile(128, 64, 128, 4, 4), Tile(128, 128, 128, 4, 3))
 
 
 class FusedEngine(LimbEngine):

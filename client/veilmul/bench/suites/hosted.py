@@ -16,35 +16,39 @@ from torch import Tensor
 
 from veilmul.bench.harness import Bench, MemoryWatch, Row, Table, Timing, held_to, time_once
 
-_KEYS = (
-    "hidden_size",
-    "intermediate_size",
-    "num_hidden_layers",
-    "num_attention_heads",
-    "num_key_value_heads",
-)
-_TINY = dict(zip(_KEYS, (64, 128, 2, 4, 2), strict=True), vocab_size=100)
-_1B = dict(zip(_KEYS, (2048, 5632, 22, 32, 4), strict=True))
-_7B = dict(zip(_KEYS, (4096, 11008, 32, 32, 32), strict=True))
+
+def _llama(width: int, inner: int, layers: int, heads: int, key_heads: int) -> dict[str, Any]:
+    return {
+        "model_type": "llama",
+        "hidden_size": width,
+        "intermediate_size": inner,
+        "num_hidden_layers": layers,
+        "num_attention_heads": heads,
+        "num_key_value_heads": key_heads,
+    }
+
+
+_TINY = _llama(64, 128, 2, 4, 2) | {"vocab_size": 100}
+_1B, _7B = _llama(2048, 5632, 22, 32, 4), _llama(4096, 11008, 32, 32, 32)
 _PROMPT, _TOKENS = 16, 24
 
 _NOTE = (
     "Level 2, with a dealer; a token's time is the mean after a 16-token prompt, against bfloat16 "
-    "PyTorch. memory is the client's peak beyond its libraries and the embedding table. GPT-2 is "
-    "the pretrained one; the Llamas have random weights."
+    "PyTorch. memory is the client's peak beyond its libraries and the embedding table. All have "
+    "random weights."
 )
 
 
 def run(bench: Bench) -> Iterator[Table]:
     _measure(bench, "tiny", _TINY)  # loads every library and kernel
-    models: dict[str, Any] = {"Llama 1B": _1B, "GPT-2": "openai-community/gpt2"}
+    models = {"Llama 1B": _1B, "GPT-2": {"model_type": "gpt2"}}
     if torch.cuda.is_available():
         models["Llama 7B"] = _7B
     models = {"tiny Llama": _TINY} if bench.quick else models
     yield Table("Hosted models", _NOTE, [_measure(bench, *item) for item in models.items()])
 
 
-def _measure(bench: Bench, name: str, source: Any) -> Row:
+def _measure(bench: Bench, name: str, source: dict[str, Any]) -> Row:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["VEILMUL_HOME"] = f"{folder}/.client"  # leaves the user's pins and cache alone
         with held_to(bench.server_cores):
@@ -66,7 +70,9 @@ def _measure(bench: Bench, name: str, source: Any) -> Row:
                     x.weight.nbytes for x in model.modules() if type(x) is torch.nn.Embedding
                 )
                 memory, size = watch.growth - tables, client.models()[0].parameters
-    local = _decode(hf.AutoModelForCausalLM.from_config(model.config, dtype=torch.bfloat16).eval())
+    with torch.device("cuda" if torch.cuda.is_available() else "cpu"):  # only to fill it sooner
+        plain = hf.AutoModelForCausalLM.from_config(model.config, dtype=torch.bfloat16)
+    local = _decode(plain.cpu().eval())
     return {
         "model": name,
         "first_start_s": first,

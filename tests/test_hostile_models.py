@@ -11,6 +11,7 @@ import zoo
 from harness import TappedServer
 from veilmul_common import manifest as manifests
 from veilmul_common import models_pb2 as pb
+from veilmul_common.models import recurrent
 from veilmul_common.models.assembly import assemble, read_tensors
 from veilmul_server.hosting.bundle import Bundle
 from veilmul_server.hosting.publish import make_bundle
@@ -97,6 +98,7 @@ def appending(*nodes):
         (appending(("neg", pb.Value(weight="0.weight"))), "does not multiply"),
         (lambda m, _: m.program.outputs.add(value=99), "output does not exist"),
         (lambda m, _: m.program.nodes[0].kwargs["out"].CopyFrom(X), "its own output"),
+        (lambda m, _: m.program.nodes[0].kwargs["pin_memory"].CopyFrom(X), "device or layout"),
         (lambda m, _: m.ClearField("program"), "no program"),
         (lambda m, _: m.tensors[0].shape.append(2**30), "more than memory="),
         (lambda m, _: m.matrices[0].weights[0].shape.__setitem__(0, 2**21), "oversized"),
@@ -141,13 +143,73 @@ def test_an_input_too_large_for_memory_is_refused_before_any_call(small, tmp_pat
         assert client.stats.calls == 0
 
 
-def run_with(honest, *nodes):
+def build_with(honest, *nodes, change=lambda _: None):
     manifest = pb.Manifest()
     manifest.CopyFrom(honest.manifest)
     appending(*nodes)(manifest, None)
+    change(manifest)
     weights = {w.names[0]: torch.ones(tuple(w.shape)) for m in manifest.matrices for w in m.weights}
-    model = assemble(manifest, read_tensors(manifest, honest.blobs.get), weights, 1 << 20)
-    return model(torch.full((1, 6), 1e30))
+    return assemble(manifest, read_tensors(manifest, honest.blobs.get), weights, 1 << 20)
+
+
+def run_with(honest, *nodes):
+    return build_with(honest, *nodes)(torch.full((1, 6), 1e30))
+
+
+NONE, NO = pb.Value(), pb.Value(flag=False)
+BATCH_NORM, ATTENTION = "_native_batch_norm_legit_no_training", "scaled_dot_product_attention"
+
+
+@pytest.mark.parametrize(
+    ("nodes", "reason"),
+    [
+        ([("softmax.int", X, 1, 6)], "dtype of softmax.int"),  # torch takes any integer as a type
+        ([("tril", X, -(2**63))], "too large"),
+        ([("add.Tensor", 1, 2), ("repeat", LAST, [2**20])], "given no tensor"),
+        ([("ones", [1]), (BATCH_NORM, X, NONE, NONE, LAST, LAST, 0, 1)], "do not fit"),
+        ([(ATTENTION, X, X, X, NONE, pb.Value(real=0.5))], "do not fit"),
+        ([("ones", [1, 1, 3, 3]), ("conv2d", LAST, LAST, NONE, [1], [1, 1, 9])], "do not fit"),
+        ([("ones", [1, 1, 1, 1]), ("conv2d", LAST, LAST, NONE, [2**20], [2**20])], "would need"),
+        ([("ones", [1, 1, 1]), ("max_pool2d", LAST, [2**20], [1], [2**19])], "would compute"),
+        ([("repeat", X, [1] * 10_000)], "too large"),
+        ([("getitem", [[[X]]], 0)], "only tensors"),
+        ([("zeros", [2**40, 0])], "would need"),
+        ([("zeros", [0]), ("chunk", LAST, 2**16)], "would need"),
+    ],
+)
+def test_arguments_that_torch_would_take_are_refused(small, nodes, reason):
+    with pytest.raises(veilmul.UnsafeModelError, match=reason):
+        build_with(small, *nodes)
+
+
+def test_a_long_recurrence_is_rehearsed_without_its_steps(small, monkeypatch):
+    monkeypatch.setattr(recurrent, "_run_packed", None)
+    x, state, weight = (pb.Value(result=len(small.manifest.program.nodes) + n) for n in (1, 2, 3))
+    parts = ("ones", [500, 1, 1]), ("ones", [1, 1, 1]), ("ones", [3, 1])
+    build_with(small, *parts, ("gru", x, state, [weight, weight], NO, 1, NO, NO))
+
+
+def test_a_few_rows_of_a_matrix_cost_as_much_as_all_of_it(small):
+    def stack(manifest):
+        manifest.matrices[0].weights.add(names=["rest"], shape=[2**18, 6])
+
+    with pytest.raises(veilmul.UnsafeModelError, match="would need"):
+        build_with(small, change=stack)
+
+
+def test_a_sliver_does_not_keep_a_large_tensor_alive(small):
+    def return_it(manifest):
+        manifest.program.outputs[0].value = len(manifest.program.nodes)
+
+    model = build_with(small, ("zeros", [2**17]), ("slice.Tensor", LAST, 0, 0, 1), change=return_it)
+    assert model(torch.ones(1, 6)).untyped_storage().nbytes() == 4
+
+
+def test_what_autograd_would_keep_counts_as_memory(small):
+    model, x = build_with(small, ("exp", X), *[("exp", LAST)] * 20), torch.ones(4000, 6)
+    model(x)
+    with pytest.raises(veilmul.InputError, match="more than memory="):
+        model(x.requires_grad_())
 
 
 def test_a_constant_that_fails_only_on_values_gets_a_clear_error(small):

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from veilmul_common import models_pb2 as pb
 from veilmul_common.errors import InputError
 from veilmul_common.jit import Bytes
-from veilmul_common.manifest import DTYPES, require
+from veilmul_common.manifest import DTYPES, MatrixShape, require
+from veilmul_common.models.budget import Matrix
 from veilmul_common.models.language import build_language_model
 from veilmul_common.models.program import Program
 
@@ -23,7 +24,13 @@ def assemble(
 ) -> nn.Module:
     require(manifest.WhichOneof("code"), "it has no program")
     if manifest.HasField("program"):
-        return Program(manifest.program, tensors, weights, memory)
+        matrices = {
+            name: Matrix(index, MatrixShape.of(matrix).outputs)
+            for index, matrix in enumerate(manifest.matrices)
+            for weight in matrix.weights
+            for name in weight.names
+        }
+        return Program(manifest.program, tensors, weights, matrices, memory)
     return build_language_model(manifest.language_model, tensors | weights)
 
 

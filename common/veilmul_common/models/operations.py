@@ -44,6 +44,9 @@ _LAYOUT = """
 FACTORIES = "arange arange.start arange.start_step zeros ones full scalar_tensor".split()
 """These take a device, which is the interpreter's to give."""
 
+PLACING_KEYWORDS = ("device", "pin_memory", "layout", "memory_format")
+"""A program does not say where or how a tensor is kept."""
+
 _ON_SIZES = "add sub mul floordiv mod neg eq ne lt le gt ge".split()
 SIZE_OPERATORS: dict[str, Callable[..., Any]] = {
     **{f"size.{name}": getattr(operator, name) for name in _ON_SIZES},
@@ -53,7 +56,7 @@ SIZE_OPERATORS: dict[str, Callable[..., Any]] = {
 """On Python integers only."""
 
 
-def _aten(name: str) -> Callable[..., Any]:
+def aten(name: str) -> Any:
     packet, _, overload = name.partition(".")
     return getattr(getattr(torch.ops.aten, packet), overload or "default")
 
@@ -78,6 +81,8 @@ def _masked_fill(x: Tensor, mask: Tensor, value: Tensor) -> Tensor:
 def _item(results: Any, index: Any) -> Any:
     if not isinstance(results, tuple | list) or type(index) is not int:
         raise TypeError("getitem takes a list and an integer")
+    if not isinstance(results[index], Tensor):  # a nested list would hide tensors from the budget
+        raise TypeError("getitem gives only tensors")
     return results[index]
 
 
@@ -92,6 +97,8 @@ def _recurrent(function: Callable[..., Any]) -> Callable[..., Any]:
     def run(
         x: Tensor, state: Any, weights: Any, biased: bool, layers: int, both: bool, first: bool
     ) -> Any:
+        if x.is_meta:
+            return recurrent.blank_results(x, state, weights, biased, layers, both, first)
         return function(x, state, weights, biased, layers, 0.0, False, both, first)
 
     return run
@@ -122,8 +129,8 @@ PARTING: dict[str, Callable[..., Any]] = {
 WEIGHT_PLACES = {op: place for op, (_, place) in _MULTIPLYING.items()} | dict.fromkeys(PARTING, 0)
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
-    **{name: _aten(name) for name in (_ARITHMETIC + _LOGIC + _REDUCTIONS + _LAYOUT).split()},
-    **{name: _aten(name) for name in FACTORIES},
+    **{name: aten(name) for name in (_ARITHMETIC + _LOGIC + _REDUCTIONS + _LAYOUT).split()},
+    **{name: aten(name) for name in FACTORIES},
     **SIZE_OPERATORS,
     **{op: function for op, (function, _) in _MULTIPLYING.items()},
     **PARTING,

@@ -1,30 +1,28 @@
 """Interpreting a program: a graph over a closed list of ops, which may come from an adversary."""
 
 import functools
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
 
 from veilmul_common import models_pb2 as pb
 from veilmul_common.errors import InputError, VeilmulError
 from veilmul_common.manifest import DTYPES, UnsafeModelError, require
+from veilmul_common.models.arguments import checked_arguments
+from veilmul_common.models.budget import Budget, Matrix
 from veilmul_common.models.faults import deferred_errors
 from veilmul_common.models.operations import (
     FACTORIES,
     OPERATIONS,
     PARTING,
-    SIZE_OPERATORS,
+    PLACING_KEYWORDS,
     WEIGHT_PLACES,
 )
 from veilmul_common.models.signature import Signature
-from veilmul_common.sizes import size_text
 
 _MOST_NODES = 100_000
-_LARGEST_SIZE = 1 << 48
 _SHAPES_REMEMBERED = 256
 
 _Argument = Callable[[list[Any], Mapping[str, Tensor]], Any]
@@ -45,12 +43,13 @@ class Program(nn.Module):
         program: pb.Program,
         tensors: dict[str, Tensor],
         weights: dict[str, Tensor],
+        matrices: dict[str, Matrix],
         memory: int,
     ) -> None:
         super().__init__()
         self.eval()
         self.signature = Signature(program)
-        self._memory = memory
+        self._matrices, self._memory = matrices, memory
         self._stored = {f"tensor:{name}": value for name, value in tensors.items()}
         self._stored |= {f"weight:{name}": value for name, value in weights.items()}
         self._device = next((value.device for value in self._stored.values()), torch.device("cpu"))
@@ -59,19 +58,20 @@ class Program(nn.Module):
         _require_weights_only_multiply(program)
         self._rehearse = functools.lru_cache(_SHAPES_REMEMBERED)(self._run_on_shapes)
         try:
-            self._rehearse(self.signature.example_shapes)
+            self._rehearse(self.signature.example_shapes, False)
         except InputError as error:
             raise UnsafeModelError(f"the model is refused: {error}") from None
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         inputs = [x.to(self._device) for x in self.signature.bind(args, kwargs)]
-        self._rehearse(tuple(tuple(x.shape) for x in inputs))
+        records = torch.is_grad_enabled() and any(x.requires_grad for x in inputs)
+        self._rehearse(tuple(tuple(x.shape) for x in inputs), records)
         with deferred_errors():
             try:
                 return self.signature.result(self._run(inputs, self._stored, self._device))
             except (VeilmulError, torch.OutOfMemoryError):
                 raise
-            except (RuntimeError, ValueError, TypeError, IndexError) as error:
+            except Exception as error:  # torch raises many kinds
                 # Some bad constants, such as one too large for its type, pass a run on shapes.
                 raise UnsafeModelError(f"the model's program failed: {error!r:.300}") from None
 
@@ -84,9 +84,8 @@ class Program(nn.Module):
         last_reader: dict[int, _Node] = {}
         for number, node in enumerate(program.nodes, len(program.inputs)):
             require(node.op in OPERATIONS, f"its program uses the unknown op {node.op[:60]!r}")
-            require(
-                not {"out", "device"} & set(node.kwargs), "an op names its own output or device"
-            )
+            places = {"out", *PLACING_KEYWORDS} & set(node.kwargs)
+            require(not places, "an op names its own output, device or layout")
             read = [number]  # a result that nothing reads is dropped at once
             args = [self._argument(value, number, read) for value in node.args]
             kwargs = {
@@ -124,30 +123,34 @@ class Program(nn.Module):
         inputs: Sequence[Tensor],
         stored: Mapping[str, Tensor],
         device: torch.device,
-        watch: Callable[[_Node, list[Any], list[Any]], None] | None = None,
+        budget: Budget | None = None,
     ) -> list[Any]:
         values: list[Any] = list(inputs)
         for node in self._nodes:
             args = [argument(values, stored) for argument in node.args]
             kwargs = {name: argument(values, stored) for name, argument in node.kwargs.items()}
-            if node.op in FACTORIES:
-                kwargs["device"] = device
-            if watch:
-                watch(node, [*args, *kwargs.values()], values)
-            values.append(OPERATIONS[node.op](*args, **kwargs))
-            if watch:
-                watch(node, [], values)
+            place = {"device": device} if node.op in FACTORIES else {}
+            call = functools.partial(OPERATIONS[node.op], *args, **kwargs, **place)
+            if budget:
+                named = checked_arguments(node.op, args, kwargs)
+                values.append(budget.spend(len(values), node.op, named, call))
+                budget.release(node.last_reader_of)
+            else:
+                values.append(_trimmed(call()))
             for number in node.last_reader_of:
                 values[number] = None
         return [values[number] for number in self._outputs]
 
-    def _run_on_shapes(self, shapes: tuple[tuple[int, ...], ...]) -> None:
+    def _run_on_shapes(self, shapes: tuple[tuple[int, ...], ...], keeps_all: bool) -> None:
         """With no values, so whatever fails here fails for all inputs, and before any call."""
-        meta, live = torch.device("meta"), _LiveBytes(self._memory)
         stored = {key: _blank(value.shape, value.dtype) for key, value in self._stored.items()}
+        budget = Budget(self._memory, keeps_all=keeps_all)
+        for name, matrix in self._matrices.items():
+            budget.add_weight(stored[f"weight:{name}"], matrix)
         try:
             inputs = list(map(_blank, shapes, self.signature.dtypes))
-            if not all(isinstance(y, Tensor) for y in self._run(inputs, stored, meta, live.watch)):
+            outputs = self._run(inputs, stored, torch.device("meta"), budget)
+            if not all(isinstance(y, Tensor) for y in outputs):
                 raise TypeError("an output is not a tensor")
         except Exception as error:  # torch raises many kinds
             reason = "".join(filter(str.isprintable, str(error)[:300]))
@@ -174,38 +177,10 @@ def _require_weights_only_multiply(program: pb.Program) -> None:
     require(parts.isdisjoint(output.value for output in program.outputs), "an output is a weight")
 
 
-class _LiveBytes:
-    """Adds up the results that are alive, and stops a program that would go past the limit."""
-
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self._sizes: dict[int, int] = {}
-
-    def watch(self, node: _Node, args: list[Any], values: list[Any]) -> None:
-        """Called before each op with its arguments, and after it with none."""
-        if node.op in SIZE_OPERATORS and not all(_is_size(arg) for arg in args):
-            raise TypeError("an operator on sizes was given something else")
-        needed = sum(self._sizes.values()) + _working_bytes(node.op, args)
-        if not args:
-            size = sum(y.nbytes for y in tree_leaves(values[-1]) if isinstance(y, Tensor))
-            self._sizes[len(values) - 1], needed = size, needed + size
-            for number in node.last_reader_of:
-                self._sizes.pop(number, None)
-        if needed > self._limit:
-            raise MemoryError(f"it would need {size_text(needed)}, more than memory= allows")
-
-
-def _working_bytes(op: str, args: list[Any]) -> int:
-    """What an op may take that its result does not show."""
-    if op == "scaled_dot_product_attention" and args:
-        return 4 * math.prod(args[0].shape[:-1]) * args[1].shape[-2]
-    if op in ("unbind.int", "split.Tensor", "chunk", "lstm", "gru") and args:
-        return 1024 * max(args[0].shape)  # for each piece or step
-    return 0
-
-
-def _is_size(value: object) -> bool:
-    return isinstance(value, int) and abs(value) < _LARGEST_SIZE
+def _trimmed(result: Any) -> Any:
+    """A small view would keep a large tensor alive after the budget has let it go."""
+    is_sliver = type(result) is Tensor and result.untyped_storage().nbytes() > 2 * result.nbytes
+    return result.clone() if is_sliver else result
 
 
 def _blank(shape: Sequence[int], dtype: torch.dtype) -> Tensor:

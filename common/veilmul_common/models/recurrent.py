@@ -22,6 +22,15 @@ def gru(*args: Any) -> tuple[Tensor, ...]:
     return _run(_gru_cell, *args)
 
 
+def blank_results(
+    x: Tensor, state: Any, weights: Any, biased: bool, layers: int, both: bool, first: bool
+) -> tuple[Tensor, ...]:
+    """Of the right shapes, with no loop over the steps."""
+    states = [state] if isinstance(state, Tensor) else state
+    y = x.new_empty(*x.shape[:2], states[0].shape[2] * (1 + both))
+    return y, *map(torch.empty_like, states)
+
+
 def _lstm_cell(of_input: Tensor, of_hidden: Tensor, state: State, project: Tensor | None) -> State:
     admit, forget, candidate, emit = (of_input + of_hidden).chunk(4, dim=1)
     memory = forget.sigmoid() * state[1] + admit.sigmoid() * candidate.tanh()

@@ -13,7 +13,7 @@ from torch.fx import Node
 from veilmul_common import models_pb2 as pb
 from veilmul_common.errors import InputError
 from veilmul_common.models.assembly import dtype_code
-from veilmul_common.models.operations import OPERATIONS
+from veilmul_common.models.operations import OPERATIONS, PLACING_KEYWORDS
 from veilmul_common.models.sites import Site
 from veilmul_server.hosting.recurrence import KeepRecurrence
 from veilmul_server.hosting.uses import multiplying_uses, op_name
@@ -26,7 +26,6 @@ _RENAMED = {
     "detach": "alias",
     "_assert_scalar": "require",
 }
-_IGNORED_KEYWORDS = ("device", "pin_memory", "layout", "memory_format")
 _UNBOUNDED = 2**31
 
 
@@ -108,7 +107,7 @@ class _Translation:
             raise InputError(f"the model uses {op}, which is not among the ops of docs/plugins.md")
         args = node.args[:1] if op == "require" else node.args
         kwargs = {
-            k: self._value(v, node) for k, v in node.kwargs.items() if k not in _IGNORED_KEYWORDS
+            k: self._value(v, node) for k, v in node.kwargs.items() if k not in PLACING_KEYWORDS
         }
         self._program.nodes.add(op=op, args=[self._value(arg, node) for arg in args], kwargs=kwargs)
         self._numbers[node] = len(self._numbers)

@@ -7,27 +7,14 @@ whose shapes are simply stated.
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-_ARGUMENTS = "Tensor[] weights, bool biased, int layers, bool both, bool first"
+from veilmul_common.models.arguments import RECURRENT_SCHEMAS
+from veilmul_common.models.recurrent import blank_results
 
-torch.library.define(
-    "veilmul::lstm", f"(Tensor x, Tensor[] state, {_ARGUMENTS}) -> (Tensor, Tensor, Tensor)"
-)
-torch.library.define("veilmul::gru", f"(Tensor x, Tensor state, {_ARGUMENTS}) -> (Tensor, Tensor)")
-
-
-def _shapes(
-    x: Tensor, state: Any, weights: Any, biased: bool, layers: int, both: bool, first: bool
-) -> Any:
-    states = [state] if isinstance(state, Tensor) else state
-    y = x.new_empty(*x.shape[:2], states[0].shape[2] * (1 + both))
-    return y, *map(torch.empty_like, states)
-
-
-torch.library.register_fake("veilmul::lstm", _shapes)
-torch.library.register_fake("veilmul::gru", _shapes)
+for _name, _schema in RECURRENT_SCHEMAS.items():
+    torch.library.define(f"veilmul::{_name}", _schema)
+    torch.library.register_fake(f"veilmul::{_name}", blank_results)
 
 
 class KeepRecurrence(TorchFunctionMode):

@@ -59,6 +59,7 @@ def test_gradients_at_every_level(server, level):
         assert_same(client, layer, image, calls=1, options={"hide": False})
 
 
+@pytest.mark.filterwarnings("ignore:backward.. trains none")
 def test_gradients_are_masked_and_checked_too(server):
     with server.connect() as client:
         layer = client.offload(nn.Linear(64, 64).eval(), placement="all")

@@ -7,6 +7,7 @@ import pty
 import runpy
 import subprocess
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -101,7 +102,7 @@ def test_a_checkpoint_is_whole(client):
 
 
 def test_a_changed_original_is_noticed_when_a_gradient_needs_it(client):
-    model, x = mlp(64, 64), torch.randn(2, 64, requires_grad=True)
+    model, x = mlp(64, 64).requires_grad_(False), torch.randn(2, 64, requires_grad=True)
     remote, wanted = client.offload(model), model(x).detach()
     model[0].weight.data.zero_()
     assert relative_error(remote(x).detach(), wanted) < 1e-4
@@ -173,6 +174,19 @@ def test_a_model_taken_for_inference_cannot_be_half_trained(client):
         remote.requires_grad_()
 
 
+def test_a_model_taken_for_inference_does_not_train_nothing_in_silence(client):
+    model, x = mlp(64, 64, 4), torch.randn(2, 64, requires_grad=True)
+    remote = client.offload(model).train()
+    with warnings.catch_warnings(action="error"):
+        loss = remote(x).sum()
+    with pytest.warns(UserWarning, match="trains none of this offloaded module"):
+        loss.backward()
+    remote[2].requires_grad_()
+    with warnings.catch_warnings(action="error"):  # in both, the caller chose what learns
+        for chosen in (remote, client.offload(model.requires_grad_(False))):
+            chosen(x).sum().backward()
+
+
 @pytest.mark.parametrize(
     "options",
     [
@@ -240,6 +254,7 @@ def test_a_stack_serves_many_threads(client):
     assert client.stats.calls == 32
 
 
+@pytest.mark.filterwarnings("ignore:backward.. trains none")
 @pytest.mark.parametrize("with_example", [False, True])
 def test_consecutive_layers_merge(client, with_example):
     model, x = mlp(64, 96, 128, 80, between=nn.Dropout), torch.randn(3, 64, requires_grad=True)

@@ -13,6 +13,7 @@ from veilmul.offload import dropping
 from veilmul.offload.checkpoints import keep_checkpoints_whole
 from veilmul.offload.copies import copy_with
 from veilmul.offload.fastest import Race
+from veilmul.offload.freezing import freeze
 from veilmul.offload.layers import ConvolutionLayer, DenseLayer
 from veilmul.offload.merging import Chain, Link
 from veilmul.offload.options import Options
@@ -58,8 +59,8 @@ def offload(session: Session, module: _Module, example: object, options: Options
     twin = copy_with(module, views)
     if views:
         keep_checkpoints_whole(twin, sources)
-        if placement.for_inference:  # so that training it fails, rather than tunes only a part
-            twin.requires_grad_(False)
+        if placement.for_inference:
+            freeze(twin)
     return twin
 
 

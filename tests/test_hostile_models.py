@@ -101,6 +101,7 @@ def appending(*nodes):
         (lambda m, _: m.program.nodes[0].kwargs["pin_memory"].CopyFrom(X), "device or layout"),
         (lambda m, _: m.ClearField("program"), "no program"),
         (lambda m, _: m.tensors[0].shape.append(2**30), "more than memory="),
+        (lambda m, _: m.tensors[0].shape.extend([0, 2**30, 2**30]), "bad type or shape"),
         (lambda m, _: m.matrices[0].weights[0].shape.__setitem__(0, 2**21), "oversized"),
         (lambda m, _: m.matrices[0].weights[0].shape.__setitem__(0, 0), "misshapen"),
         (lambda m, _: setattr(m, "version", 2), "upgrade Veilmul"),
@@ -132,6 +133,26 @@ def test_a_hostile_language_config(refused, llama, settings, reason):
         manifest.language_model.config = json.dumps(config | settings)
 
     refused(llama, change, reason)
+
+
+def test_a_tokenizer_that_makes_its_parser_panic(small, tmp_path):
+    normalizer = {"type": "Precompiled", "precompiled_charsmap": "AA=="}
+    content = np.frombuffer(json.dumps({"normalizer": normalizer}).encode(), np.uint8)
+    manifest = pb.Manifest(assets=[{"name": "tokenizer.json", "size": content.size}])
+    manifest.MergeFrom(small.manifest)
+    bundle = Bundle(manifest.SerializeToString(), {**small.blobs, "asset.0": content}, "test")
+    bundle.write(tmp_path / "bad", replace=False)
+    refusal = pytest.raises(veilmul.UnsafeModelError, match="tokenizer is bad: Panic")
+    with TappedServer(models=tmp_path) as host, host.connect() as client, refusal:
+        client.model("bad")
+
+
+def test_the_list_of_a_huge_matrixs_pieces_counts_as_memory():
+    matrix = {"groups": 1, "weights": [{"names": ["w"], "shape": [2**20, 2**20]}]}
+    with pytest.raises(veilmul.UnsafeModelError, match="more than memory="):
+        manifests.read_manifest(
+            pb.Manifest(version=1, matrices=[matrix]).SerializeToString(), 2**28
+        )
 
 
 def test_an_input_too_large_for_memory_is_refused_before_any_call(small, tmp_path):

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +26,7 @@ DTYPES: dict[int, str] = {
 }
 
 _PIECE_BYTES = 2 << 20
+_LISTING_BYTES = 512  # to list the pieces of that many bytes
 _MOST_MANIFEST_BYTES = 8 << 20
 _MOST_PARTS = 20_000
 _MOST_DIMENSIONS = 8
@@ -80,14 +81,21 @@ def read_manifest(data: bytes, memory: int) -> pb.Manifest:
     parts = len(manifest.tensors) + len(manifest.matrices) + len(manifest.assets)
     require(parts <= _MOST_PARTS, "it has too many parts")
     for tensor in manifest.tensors:
-        fits = len(tensor.shape) <= _MOST_DIMENSIONS and max(tensor.shape, default=0) < 2**31
-        require(tensor.dtype in DTYPES and fits, "a tensor has a bad type or shape")
+        require(is_sane_tensor(tensor.dtype, tensor.shape), "a tensor has a bad type or shape")
     shapes = [_checked_shape(matrix) for matrix in manifest.matrices]
     require(sum(s.outputs * s.inputs for s in shapes) <= _MOST_WEIGHTS, "it has too many weights")
     kept = sum(size for name, size, _ in _blob_sizes(manifest) if not name.startswith("matrix"))
     kept += sum(5 * 8 * (s.outputs + s.inputs * s.groups) for s in shapes)  # check vectors
+    kept += sum(size // _PIECE_BYTES for _, size, _ in _blob_sizes(manifest)) * _LISTING_BYTES
     require(kept <= memory, f"the client would keep {size_text(kept)} of it, more than memory=")
     return manifest
+
+
+def is_sane_tensor(dtype: int, shape: Sequence[int]) -> bool:
+    if dtype not in DTYPES or len(shape) > _MOST_DIMENSIONS:
+        return False
+    # NumPy refuses a huge shape even if one of its sizes is 0.
+    return max(shape, default=0) < 2**31 and math.prod(filter(None, shape)) < 2**59
 
 
 def require(condition: object, reason: str) -> None:

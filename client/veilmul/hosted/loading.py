@@ -1,6 +1,5 @@
 """`Client.model`: from a name to a module."""
 
-import json
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from veilmul.hosted.contents import Contents
 from veilmul.hosted.listing import list_models
 from veilmul.hosted.pieces import Pieces
 from veilmul.hosted.pins import Pin
+from veilmul.hosted.tokenizer import read_tokenizer
 from veilmul.hosted.unchecked import UncheckedModel
 from veilmul.net.channel import printable
 from veilmul.net.stored import Stored
@@ -28,15 +28,12 @@ from veilmul_common.errors import InputError, UnavailableError
 from veilmul_common.jit import Fixed
 from veilmul_common.manifest import (
     MANIFEST_KEY,
-    UnsafeModelError,
     matrix_id,
     require_model_name,
 )
 from veilmul_common.models.assembly import assemble, read_tensors, weight_rows
 from veilmul_common.params import VISIBLE
 from veilmul_common.sizes import size_text
-
-_TOKEN_ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
 
 
 def load_model(
@@ -52,7 +49,7 @@ def load_model(
     module: Any = loader.unchecked() if unchecked else loader.checked(pads)
     module.root, module.assets = roots[name], loader.assets()
     if "tokenizer.json" in module.assets:
-        module.tokenizer = _tokenizer(module.assets)
+        module.tokenizer = read_tokenizer(module.assets)
     pin.keep(roots[name])
     tally.lap("setup")
     session.meter.add(tally)
@@ -170,21 +167,3 @@ class _Late:
 
 def _label(name: str) -> str:
     return printable(name).removesuffix(".weight")
-
-
-def _tokenizer(assets: dict[str, bytes]) -> Any:
-    """From data alone. A chat template is code, so none is taken."""
-    from tokenizers import Tokenizer
-    from transformers import PreTrainedTokenizerFast
-
-    try:
-        special = json.loads(assets.get("special_tokens.json", b"{}"))
-        roles = {
-            key: str(special[key]) for key in (f"{r}_token" for r in _TOKEN_ROLES) if key in special
-        }
-        backend = Tokenizer.from_buffer(assets["tokenizer.json"])
-        return PreTrainedTokenizerFast(tokenizer_object=backend, **roles)
-    except Exception as error:  # tokenizers raises the base class
-        raise UnsafeModelError(
-            f"the model is refused: its tokenizer is bad: {error!r:.200}"
-        ) from None

@@ -51,4 +51,7 @@ class UncheckedModel(nn.Module):
         if len(args) > 1:
             raise InputError("the model takes input_ids first, and other inputs by name")
         named = dict(zip(["input_ids"], args, strict=False)) | kwargs
-        return {name: torch.as_tensor(x) for name, x in named.items() if x is not None}
+        try:
+            return {name: torch.as_tensor(x) for name, x in named.items() if x is not None}
+        except (TypeError, ValueError, RuntimeError):
+            raise InputError("the model takes tensors; its tokenizer makes them of text") from None

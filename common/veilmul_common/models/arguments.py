@@ -124,9 +124,9 @@ def _attention_fits(a: Arguments) -> bool:
     if a["dropout_p"] or not len(query) == len(key) == len(value) > 1 or key[:-1] != value[:-1]:
         return False
     heads = (*key[:-3], query[-3]) if a["enable_gqa"] and not query[-3] % key[-3] else key[:-2]
-    scores = (*query[:-1], key[-2])
+    scores = (*torch.broadcast_shapes(query[:-2], heads), query[-2], key[-2])
     mask = () if a["attn_mask"] is None else a["attn_mask"].shape
-    return torch.broadcast_shapes(scores, (*heads, 1, 1), mask) == scores and query[-1] == key[-1]
+    return torch.broadcast_shapes(scores, mask) == scores and query[-1] == key[-1]
 
 
 def _recurrence_fits(a: Arguments) -> bool:

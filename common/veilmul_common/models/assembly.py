@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from veilmul_common import models_pb2 as pb
 from veilmul_common.errors import InputError
 from veilmul_common.jit import Bytes
-from veilmul_common.manifest import DTYPES, MatrixShape, require
+from veilmul_common.manifest import DTYPES, MatrixShape, is_sane_tensor, require
 from veilmul_common.models.budget import Matrix
 from veilmul_common.models.language import build_language_model
 from veilmul_common.models.program import Program
@@ -63,7 +63,7 @@ def tensor_message(name: str, tensor: Tensor) -> pb.NamedTensor:
 
 def read_tensor(message: pb.NamedTensor) -> Tensor:
     values, shape = message.values, tuple(message.shape)
-    if message.dtype in DTYPES and len(shape) <= 8 and max(shape, default=0) < 2**31:
+    if is_sane_tensor(message.dtype, shape):
         dtype = np.dtype(DTYPES[message.dtype])
         if 0 < len(values) == math.prod(shape) * dtype.itemsize:
             return torch.from_numpy(np.frombuffer(values, dtype).reshape(shape).copy())

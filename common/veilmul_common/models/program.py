@@ -56,7 +56,7 @@ class Program(nn.Module):
         self._outputs = [output.value for output in program.outputs]
         self._nodes = self._compile(program)
         _require_weights_only_multiply(program)
-        self._rehearse = functools.lru_cache(_SHAPES_REMEMBERED)(self._run_on_shapes)
+        self._rehearsed: set[object] = set()
         try:
             self._rehearse(self.signature.example_shapes, False)
         except InputError as error:
@@ -141,8 +141,10 @@ class Program(nn.Module):
                 values[number] = None
         return [values[number] for number in self._outputs]
 
-    def _run_on_shapes(self, shapes: tuple[tuple[int, ...], ...], keeps_all: bool) -> None:
+    def _rehearse(self, shapes: tuple[tuple[int, ...], ...], keeps_all: bool) -> None:
         """With no values, so whatever fails here fails for all inputs, and before any call."""
+        if (shapes, keeps_all) in self._rehearsed:
+            return
         stored = {key: _blank(value.shape, value.dtype) for key, value in self._stored.items()}
         budget = Budget(self._memory, keeps_all=keeps_all)
         for name, matrix in self._matrices.items():
@@ -157,6 +159,9 @@ class Program(nn.Module):
             raise InputError(
                 f"it cannot run on inputs of shapes {list(shapes)}: {reason}"
             ) from None
+        if len(self._rehearsed) >= _SHAPES_REMEMBERED:
+            self._rehearsed.clear()
+        self._rehearsed.add((shapes, keeps_all))
 
 
 def _require_weights_only_multiply(program: pb.Program) -> None:

@@ -6,6 +6,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ import veilmul
 import zoo
 from harness import TappedServer, relative_error, uniformity
 from veilmul import InputError, IntegrityError
+from veilmul_server.hosting import whole
 from veilmul_server.hosting.publish import make_bundle
 from veilmul_server.plugins import TorchModel, huggingface
 
@@ -155,6 +157,40 @@ def test_the_whole_model_on_the_server_only_below_level_2(host, tagger, level):
             model(inputs["ids"] + 50, inputs["extra"])
 
 
+def test_the_server_keeps_one_float_copy_and_only_while_it_is_used(
+    host, folder, small, monkeypatch
+):
+    copies, make = weakref.WeakSet(), whole._float_module
+
+    def watched(*args):
+        copies.add(module := make(*args))
+        return module
+
+    monkeypatch.setattr(whole, "_float_module", watched)
+    zoo.publish(zoo.small(3), folder / "passing")
+    with host.connect(level=1) as client:
+        for name in ("small", "passing", "passing"):
+            client.model(name, unchecked=True)(torch.ones(1, 6))
+            assert len(copies) == 1
+        shutil.rmtree(folder / "passing")
+        client.models()
+        assert not copies
+        client.model("small", unchecked=True)(torch.ones(1, 6))
+        monkeypatch.setattr(whole, "_IDLE_SECONDS", 0)
+        client.models()
+        assert not copies
+
+
+def test_a_whole_model_must_fit_the_device(folder, tagger):
+    with (
+        TappedServer(models=folder, device_memory="8 KiB") as host,
+        host.connect(level=1) as client,
+    ):
+        model = client.model("tagger", unchecked=True)
+        with pytest.raises(veilmul.VeilmulError, match=r"whole model takes .* does not fit"):
+            model(**tagger.inputs(1, 2))
+
+
 def pieces_read(host, **options):
     with host.connect(**options) as client:
         model = client.model("small")
@@ -168,8 +204,8 @@ def test_the_second_start_downloads_nothing_and_a_damaged_cache_is_rebuilt(host,
     assert pieces_read(host)[0] == 0
     for path in (home / "cache").glob("*/*"):
         assert path.stat().st_mode & 0o077 == 0
-        whole = path.read_bytes()
-        for damaged in (b"", whole[:-1], whole[:60] + bytes([whole[60] ^ 1]) + whole[61:]):
+        good = path.read_bytes()
+        for damaged in (b"", good[:-1], good[:60] + bytes([good[60] ^ 1]) + good[61:]):
             path.write_bytes(damaged)
             count, found = pieces_read(host)
             assert count > 0
@@ -273,10 +309,14 @@ def test_language_models_from_a_folder(host, folder, tmp_path, kind):
     local.save_pretrained(tmp_path / "checkpoint")
     zoo.publish(huggingface.build(str(tmp_path / "checkpoint")), folder / kind)
     with host.connect(level=1) as client:
-        whole = client.model(kind, unchecked=True)(ids)
+        unchecked = client.model(kind, unchecked=True)
+        at_once = unchecked(ids)
+        for bad in ("text", ids[0, 0]):
+            with pytest.raises(InputError):
+                unchecked(bad)
     with host.connect() as client:
         model = client.model(kind)
-        for found in (model(ids), whole):
+        for found in (model(ids), at_once):
             assert relative_error(next(iter(found.values())), local(ids)[0].detach()) < 1e-4
         calls = client.stats.calls
         with pytest.raises(InputError, match="outside 0 to 98"):

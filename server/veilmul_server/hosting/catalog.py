@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from veilmul_common.errors import VeilmulError
@@ -19,13 +20,19 @@ class Catalog:
 
     def __init__(self, folder: Path | None, store: Store) -> None:
         self._folder = folder
-        self._store = store
+        self.store = store
         self._lock = threading.Lock()
         self._stamps: dict[str, object] = {}
         self.bundles: dict[str, Bundle] = {}
+        self.watchers: list[Callable[[Collection[Bundle]], None]] = []  # told after each refresh
         self.refresh()
 
     def refresh(self) -> None:
+        self._read_folder()
+        for watcher in self.watchers:
+            watcher(self.bundles.values())
+
+    def _read_folder(self) -> None:
         with self._lock:
             folders = sorted(self._folder.glob("[!.]*/")) if self._folder else []
             stamps = {folder.name: _stamp(folder) for folder in folders}
@@ -36,7 +43,7 @@ class Catalog:
                 unchanged = stamps[folder.name] == self._stamps.get(folder.name)
                 if bundle := self.bundles.get(folder.name) if unchanged else _load(folder):
                     bundles[folder.name] = bundle
-            self._store.host({
+            self.store.host({
                 matrix_id(bundle.root, index): bundle.blobs[f"matrix.{index}"].reshape(
                     shape.outputs, shape.inputs, VISIBLE_VALUE_BYTES
                 )

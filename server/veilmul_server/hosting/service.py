@@ -13,7 +13,7 @@ from veilmul_server.calls import Calls
 from veilmul_server.errors import NotFound
 from veilmul_server.hosting.bundle import Bundle
 from veilmul_server.hosting.catalog import Catalog
-from veilmul_server.hosting.whole import run_whole
+from veilmul_server.hosting.whole import WholeModels
 from veilmul_server.policy import URGENCIES, Task
 from veilmul_server.scheduler import Scheduler
 from veilmul_server.tenants import Tenant
@@ -24,7 +24,8 @@ class ModelService:
         self._catalog = catalog
         self._scheduler = scheduler
         self._calls = calls
-        self._device = device
+        self._whole = WholeModels(catalog.store, device)
+        catalog.watchers.append(self._whole.tidy)
 
     def handlers(self) -> dict[str, Any]:
         return {
@@ -55,7 +56,7 @@ class ModelService:
         bundle = self._bundle(request.root)
 
         def compute(_: Bytes) -> Bytes:  # to the scheduler, one row that merges with nothing
-            return np.frombuffer(run_whole(bundle, request, self._device), np.uint8)[None]
+            return np.frombuffer(self._whole.run(bundle, request), np.uint8)[None]
 
         urgency = max(URGENCIES.index("normal"), URGENCIES.index(tenant.priority))
         task = Task(

@@ -1,7 +1,8 @@
 """Running a whole model on the server, for callers at levels 0 and 1 who accept it unchecked."""
 
-import functools
-from collections.abc import Mapping
+import time
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,17 +19,68 @@ from veilmul_common.models.assembly import (
     weight_rows,
 )
 from veilmul_common.params import MAX_PAYLOAD_BYTES, VISIBLE_VALUE_BYTES
-from veilmul_server.errors import Refusal
+from veilmul_common.sizes import size_text
+from veilmul_server.engine import OUT_OF_MEMORY
+from veilmul_server.errors import OverQuota, Refusal
 from veilmul_server.hosting.bundle import Bundle
+from veilmul_server.store import Store
 
 _WORKING_BYTES = 4 << 30
+_IDLE_SECONDS = 60
 _MOST_TOKENS = 16_384
 _LANGUAGE_INPUTS = {"input_ids", "attention_mask", "token_type_ids", "position_ids"}
 
 
-def run_whole(bundle: Bundle, request: pb.RunRequest, device: str) -> bytes:
-    inputs = {message.name: read_tensor(message).to(device) for message in request.inputs}
-    module = _module(bundle, device)
+class _Copy(NamedTuple):
+    root: bytes
+    module: nn.Module
+    used: float
+
+
+class WholeModels:
+    """Keeps a float copy of the one model used last, and only while it is in use."""
+
+    def __init__(self, store: Store, device: str) -> None:
+        self._store, self._device = store, device
+        self._copy: _Copy | None = None
+
+    def run(self, bundle: Bundle, request: pb.RunRequest) -> bytes:
+        """In a turn on the device, so one at a time."""
+        inputs = {each.name: read_tensor(each).to(self._device) for each in request.inputs}
+        try:
+            return _run(bundle, self._module(bundle), inputs)
+        except OUT_OF_MEMORY:
+            self._copy = None
+            raise
+
+    def tidy(self, hosted: Collection[Bundle]) -> None:
+        if copy := self._copy:
+            is_idle = time.monotonic() - copy.used > _IDLE_SECONDS
+            if is_idle or all(bundle.root != copy.root for bundle in hosted):
+                self._copy = None
+
+    def _module(self, bundle: Bundle) -> nn.Module:
+        size = sum(4 * shape.outputs * shape.inputs for shape in bundle.shapes)
+        size += sum(blob.size for name, blob in bundle.blobs.items() if name.startswith("tensor"))
+        budget, matrices = self._store.budgets.device, self._store.device
+        if size > budget:
+            raise OverQuota(
+                f"the whole model takes {size_text(size)}, which does not fit the server's device "
+                f"memory of {size_text(budget)}"
+            )
+        if matrices.used + size > budget:
+            matrices.clear()
+        copy, self._copy = self._copy, None
+        if copy and copy.root == bundle.root:
+            module = copy.module
+        else:
+            del copy  # before the next one is made
+            module = _float_module(bundle, self._device)
+        self._copy = _Copy(bundle.root, module, time.monotonic())
+        return module
+
+
+def _run(bundle: Bundle, module: nn.Module, inputs: dict[str, Tensor]) -> bytes:
     try:
         if bundle.manifest.HasField("language_model"):
             _require_modest(module, inputs)
@@ -36,7 +88,7 @@ def run_whole(bundle: Bundle, request: pb.RunRequest, device: str) -> bytes:
             outputs = module(**inputs)
     except torch.OutOfMemoryError:
         raise
-    except (VeilmulError, RuntimeError, ValueError) as error:
+    except (VeilmulError, RuntimeError, ValueError, TypeError, IndexError) as error:
         raise Refusal(f"the model cannot run on this input: {error}") from None
     if not isinstance(outputs, Mapping):
         outputs = dict(enumerate(outputs if isinstance(outputs, tuple) else [outputs]))
@@ -57,8 +109,7 @@ def _require_modest(module: nn.Module, inputs: dict[str, Tensor]) -> None:
         raise Refusal(f"one call takes at most {most:,} tokens")
 
 
-@functools.lru_cache(maxsize=2)
-def _module(bundle: Bundle, device: str) -> nn.Module:
+def _float_module(bundle: Bundle, device: str) -> nn.Module:
     """With float weights made from the bundle's integers."""
     weights: dict[str, Tensor] = {}
     for index, (matrix, shape) in enumerate(

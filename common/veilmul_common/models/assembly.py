@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from veilmul_common import models_pb2 as pb
 from veilmul_common.errors import InputError
 from veilmul_common.jit import Bytes
-from veilmul_common.manifest import DTYPES, require
+from veilmul_common.manifest import DTYPES, MatrixShape, is_sane_tensor, require
+from veilmul_common.models.budget import Matrix
 from veilmul_common.models.language import build_language_model
 from veilmul_common.models.program import Program
 
@@ -23,7 +24,13 @@ def assemble(
 ) -> nn.Module:
     require(manifest.WhichOneof("code"), "it has no program")
     if manifest.HasField("program"):
-        return Program(manifest.program, tensors, weights, memory)
+        matrices = {
+            name: Matrix(index, MatrixShape.of(matrix).outputs)
+            for index, matrix in enumerate(manifest.matrices)
+            for weight in matrix.weights
+            for name in weight.names
+        }
+        return Program(manifest.program, tensors, weights, matrices, memory)
     return build_language_model(manifest.language_model, tensors | weights)
 
 
@@ -56,7 +63,7 @@ def tensor_message(name: str, tensor: Tensor) -> pb.NamedTensor:
 
 def read_tensor(message: pb.NamedTensor) -> Tensor:
     values, shape = message.values, tuple(message.shape)
-    if message.dtype in DTYPES and len(shape) <= 8 and max(shape, default=0) < 2**31:
+    if is_sane_tensor(message.dtype, shape):
         dtype = np.dtype(DTYPES[message.dtype])
         if 0 < len(values) == math.prod(shape) * dtype.itemsize:
             return torch.from_numpy(np.frombuffer(values, dtype).reshape(shape).copy())

@@ -45,7 +45,7 @@ def test_it_notices_a_pad_source_that_repeats_itself(stage, rng, monkeypatch):
 
 
 def test_it_notices_a_check_that_checks_nothing(stage, rng, monkeypatch):
-    monkeypatch.setattr("veilmul.secret.freivalds.require_equal", lambda *_: None)
+    monkeypatch.setattr("veilmul.secret.product.require_equal", lambda *_: None)
     tally = tampering.Tally("")
     tampering._lying_server(stage, Mode(2, "precomputed"), "standard", rng, 24, tally)
     assert tally.wrong_accepted > 12

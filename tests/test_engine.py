@@ -141,3 +141,28 @@ def test_a_gpu_server_uses_int8_and_gives_the_cpus_bits(device, rng):
                 found = client.upload(w, pads=pads)(torch.tensor(x, device=device))
             assert found.is_cuda
             assert relative_error(found.cpu(), wanted) <= (3e-4 if level == 3 else 0)
+
+
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=needs_gpu)])
+def test_a_gpu_that_runs_out_of_memory_is_emptied_and_carries_on(device, rng):
+    w, x = gaussian(rng, 4096, 4096), gaussian(rng, 8, 4096)  # 32 MiB on the device
+    engine = selftest.choose_engine(device)
+    torch.cuda.empty_cache()
+    failures = torch.cuda.memory_stats()["num_ooms"]
+    limit = torch.cuda.memory_reserved() + (320 << 20)
+    torch.cuda.set_per_process_memory_fraction(limit / engine.memory)
+    try:
+        with TappedServer(engine) as server, server.connect(level=0) as client:
+            matrices = [client.upload(np.roll(w, shift, axis=0)) for shift in range(12)]
+            for shift, matrix in enumerate(matrices):
+                assert relative_error(matrix(x), np.roll(x @ w.T, shift, axis=1)) < 3e-4
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert torch.cuda.memory_stats()["num_ooms"] > failures
+
+
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=needs_gpu)])
+def test_a_gpu_without_triton_uses_torchs_products(device, monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "veilmul_server.engine.fused", None)
+    assert selftest.choose_engine(device).name == "int8"
+    assert "slower products" in caplog.text

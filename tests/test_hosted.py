@@ -191,6 +191,20 @@ def test_a_whole_model_must_fit_the_device(folder, tagger):
             model(**tagger.inputs(1, 2))
 
 
+def test_a_float_copy_counts_against_the_device_budget(folder, small, rng):
+    w, x = rng.standard_normal((2, 32, 32), np.float32)  # 11 KiB on the device
+    with (
+        TappedServer(models=folder, device_memory=2 * 11_264 + 8) as host,
+        host.connect(level=1) as client,
+    ):
+        matrices = [client.upload(w), client.upload(-w)]
+        assert host.store.device.used == 2 * 11_264
+        client.model("small", unchecked=True)(torch.ones(1, 6))
+        for matrix in matrices:
+            matrix(x)
+            assert host.store.device.used == 11_264
+
+
 def pieces_read(host, **options):
     with host.connect(**options) as client:
         model = client.model("small")

@@ -21,6 +21,7 @@ class Device:
         self._lock = threading.Lock()  # never held during a load: every product takes it
         self._hot: OrderedDict[Entry, Operand] = OrderedDict()  # the one used last is last
         self._arriving = 0  # bytes being loaded
+        self._set_aside = 0
         self.used = 0
 
     def require_fit(self, size: int) -> None:
@@ -49,6 +50,12 @@ class Device:
         with contextlib.suppress(Refusal, *OUT_OF_MEMORY):  # the first product will report it
             self._load(entry, may_evict=False)
 
+    def set_aside(self, nbytes: int) -> None:
+        """Keep so much of the budget free for another use, in place of what was before."""
+        with self._lock:
+            self._set_aside = nbytes
+            self._evict_down_to(self._budget - nbytes)
+
     def drop(self, entry: Entry) -> None:
         with self._lock:
             if operand := self._hot.pop(entry, None):
@@ -71,7 +78,7 @@ class Device:
                     self._hot.move_to_end(entry)
                     return self._hot[entry]
                 self.require_fit(size)
-                room = self._budget - self._arriving - size
+                room = self._budget - self._set_aside - self._arriving - size
                 if self.used > room and not may_evict:
                     return None
                 self._evict_down_to(room)
@@ -83,7 +90,7 @@ class Device:
                     self._arriving -= size
             self.require_fit(operand.nbytes)
             with self._lock:
-                room = self._budget - operand.nbytes
+                room = self._budget - self._set_aside - operand.nbytes
                 if not entry.forgotten and (may_evict or self.used <= room):
                     self._evict_down_to(room)
                     self._hot[entry] = operand

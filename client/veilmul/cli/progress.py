@@ -25,7 +25,7 @@ class Terminal(Watcher, contextlib.ExitStack):
         if predicted_bytes >= _LONG_RUN_BYTES:
             print(f"About {size_text(predicted_bytes)} will cross the link.", file=sys.stderr)
 
-    def planned(self, rows: int, predicted_bytes: int) -> None:
+    def planned(self, rows: int) -> None:
         self.close()
         self._advance = self.enter_context(progress("Multiplying", rows))
 

@@ -30,7 +30,7 @@ class Watcher:
     def uploading(self, predicted_bytes: int) -> None:
         """A matrix is about to go. The bytes count both directions, its upload and its products."""
 
-    def planned(self, rows: int, predicted_bytes: int) -> None:
+    def planned(self, rows: int) -> None:
         """The matrix is ready for so many rows."""
 
     def advanced(self, rows: int) -> None:
@@ -82,7 +82,7 @@ class Offload:
         """
         if self._client is None:
             kept = w[keep].T
-            self._watcher.planned(sum(calls), 0)
+            self._watcher.planned(sum(calls))
             yield lambda x: self._counted(x @ kept)
             return
         client = self._connected(self._client)
@@ -95,7 +95,7 @@ class Offload:
         precision: Precision = "high" if high else "standard"
         with client.upload(w, precision=precision, hide=not self._public, input_scale=1) as matrix:
             lead: float | None = local_seconds - (time.perf_counter() - started)
-            self._watcher.planned(sum(calls), predicted)
+            self._watcher.planned(sum(calls))
 
             def multiply(x: Floats) -> Floats:
                 nonlocal lead

@@ -18,8 +18,8 @@ from veilmul_common.jit import Array
 
 LANES = 8
 POINT = 2 * LANES  # floats in one Lanes value
+LINE_BYTES = 64
 
-_LINE_BYTES = 64
 _VECTOR = ir.VectorType(ir.DoubleType(), POINT)
 _LINE = ir.VectorType(ir.IntType(64), LANES)
 _INDEX = ir.IntType(32)
@@ -29,8 +29,8 @@ _FUSED = ("contract",)  # products are rounded to integers afterwards, so fusing
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """An array that starts on a cache line."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.empty(size + _LINE_BYTES, np.uint8)
-    start = -raw.ctypes.data % _LINE_BYTES
+    raw = np.empty(size + LINE_BYTES, np.uint8)
+    start = -raw.ctypes.data % LINE_BYTES
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
@@ -90,7 +90,7 @@ def stream_line(_: Any, target: Any, to_line: Any, source: Any, from_line: Any) 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         value = builder.load(_pointer(context, builder, source, args[2:], _LINE), align=8)
         pointer = _pointer(context, builder, target, args[:2], _LINE)
-        write = builder.store(value, pointer, align=_LINE_BYTES)
+        write = builder.store(value, pointer, align=LINE_BYTES)
         write.set_metadata("nontemporal", builder.module.add_metadata([_INDEX(1)]))
 
     return types.void(target, types.intp, source, types.intp), emit

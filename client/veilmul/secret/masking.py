@@ -10,9 +10,12 @@ that Freivalds' check compares and, on the way back, can turn y into floats.
 import numpy as np
 
 from veilmul.secret.encoding import Scales
-from veilmul_common.jit import Array, Bytes, Fixed, Floats, Words, kernel, wide_vectors
+from veilmul.secret.lanes import LINE_BYTES, prefetch_line
+from veilmul_common.jit import Array, Bytes, Fixed, Floats, Words, inlined, kernel, wide_vectors
 from veilmul_common.params import Params
 from veilmul_common.words import pack_into, unpack_into
+
+_SPAN, _AHEAD = 128, 512  # values
 
 
 class Mask:
@@ -59,12 +62,15 @@ def _apply(
         row, pad = x[t], pads[t] if pads.shape[0] else no_pad
         words = b[t].view(np.uint64) if width == 8 else unpacked
         first = second = np.uint64(0)
-        for j in range(inputs):
-            value = np.uint64(row[j])
-            words[j] = alpha * value + pad[j]
-            if u is not None:
-                first += u[0, j] * value
-                second += u[1, j] * value
+        for start in range(0, inputs, _SPAN):
+            _fetch(pad, start + _AHEAD, 8)
+            _fetch(words, start + _AHEAD, 8)
+            for j in _span(start, inputs):
+                value = np.uint64(row[j])
+                words[j] = alpha * value + pad[j]
+                if u is not None:
+                    first += u[0, j] * value
+                    second += u[1, j] * value
         sums[t, 0], sums[t, 1] = first, second
         if width < 8:
             pack_into(words, width, b[t])
@@ -96,14 +102,30 @@ def _remove(
         row, pad = y[t] if t < y.shape[0] else filler, pads[t] if pads.shape[0] else no_pad
         row_unit = 1.0 if row_units is None else row_units[t]
         first = second = np.uint64(0)
-        for i in range(outputs):
-            rounded = (words[i] - (pad[i] << to_top) + half) >> spare
-            value = np.int64(rounded * inverse) >> np.int64(spare)
-            if r is not None:
-                first += r[0, i] * np.uint64(value)
-                second += r[1, i] * np.uint64(value)
-            if units is None:
-                row[i] = value
-            else:
-                row[i] = np.rint(value * per_grid) * grid * units[i] * row_unit
+        for start in range(0, outputs, _SPAN):
+            _fetch(pad, start + _AHEAD, 8)
+            _fetch(row, start + _AHEAD, y.itemsize)
+            _fetch(z, (t + 1) * outputs + start, width)
+            for i in _span(start, outputs):
+                rounded = (words[i] - (pad[i] << to_top) + half) >> spare
+                value = np.int64(rounded * inverse) >> np.int64(spare)
+                if r is not None:
+                    first += r[0, i] * np.uint64(value)
+                    second += r[1, i] * np.uint64(value)
+                if units is None:
+                    row[i] = value
+                else:
+                    row[i] = np.rint(value * per_grid) * grid * units[i] * row_unit
         sums[t, 0], sums[t, 1] = first, second
+
+
+@inlined
+def _span(start: int, count: int) -> range:
+    return range(np.uint64(start), np.uint64(min(start + _SPAN, count)))  # unsigned vectorises
+
+
+@inlined
+def _fetch(array: Array, start: int, value_bytes: int) -> None:
+    """Have a span of values on its way from memory. The CPU by itself looks too little ahead."""
+    for line in range(_SPAN * value_bytes // LINE_BYTES):
+        prefetch_line(array, start * value_bytes // LINE_BYTES + line)

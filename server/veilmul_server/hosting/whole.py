@@ -50,32 +50,37 @@ class WholeModels:
         try:
             return _run(bundle, self._module(bundle), inputs)
         except OUT_OF_MEMORY:
-            self._copy = None
+            self._drop_copy()
             raise
 
     def tidy(self, hosted: Collection[Bundle]) -> None:
         if copy := self._copy:
             is_idle = time.monotonic() - copy.used > _IDLE_SECONDS
             if is_idle or all(bundle.root != copy.root for bundle in hosted):
-                self._copy = None
+                self._drop_copy()
+
+    def _drop_copy(self) -> None:
+        self._copy = None
+        self._store.device.set_aside(0)
 
     def _module(self, bundle: Bundle) -> nn.Module:
         size = sum(4 * shape.outputs * shape.inputs for shape in bundle.shapes)
         size += sum(blob.size for name, blob in bundle.blobs.items() if name.startswith("tensor"))
-        budget, matrices = self._store.budgets.device, self._store.device
+        budget = self._store.budgets.device
         if size > budget:
             raise OverQuota(
                 f"the whole model takes {size_text(size)}, which does not fit the server's device "
                 f"memory of {size_text(budget)}"
             )
-        if matrices.used + size > budget:
-            matrices.clear()
         copy, self._copy = self._copy, None
-        if copy and copy.root == bundle.root:
-            module = copy.module
-        else:
-            del copy  # before the next one is made
-            module = _float_module(bundle, self._device)
+        module = copy.module if copy and copy.root == bundle.root else None
+        del copy  # before the next one is made
+        self._store.device.set_aside(size)
+        try:
+            module = _float_module(bundle, self._device) if module is None else module
+        except BaseException:
+            self._drop_copy()
+            raise
         self._copy = _Copy(bundle.root, module, time.monotonic())
         return module
 

@@ -27,7 +27,7 @@ _FACTORS = 20
 class _Clock(Watcher):
     uploaded = 0.0
 
-    def planned(self, rows: int, predicted_bytes: int) -> None:
+    def planned(self, rows: int) -> None:
         self.uploaded = time.process_time()
 
 

@@ -1,4 +1,5 @@
 import os
+import signal
 
 # Spinning OpenMP threads in a server that shares the test's cores would slow everything.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
@@ -67,3 +68,9 @@ def _seeded_torch():
 @pytest.fixture
 def rng():
     return np.random.default_rng(7)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _interruptible():
+    """A shell's background job ignores Ctrl-C, and the children that tests interrupt would too."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -27,6 +27,7 @@ from veilmul_server.engine import Engine
 from veilmul_server.engine.selftest import choose_device, choose_engine
 from veilmul_server.gate import Gate
 from veilmul_server.health import Health
+from veilmul_server.heaps import share_heaps
 from veilmul_server.hosting.catalog import Catalog
 from veilmul_server.hosting.service import ModelService
 from veilmul_server.logs import fields
@@ -65,7 +66,7 @@ class Server:
         interceptors: tuple[grpc.ServerInterceptor, ...] = (),
     ) -> None:
         credentials = None if settings.insecure else listeners.tls_credentials(settings, identity)
-        wire.keep_freed_buffers()
+        share_heaps()
         self._settings = settings
         self._access = Access(tenants or settings.tenants)
         self.engine = engine or _engine(settings)

@@ -37,8 +37,11 @@ def keep_freed_buffers() -> None:
 
 def frame(values: Bytes, header: Message | None = None) -> bytes:
     """Serialise `header` as if its `values` field held `values`."""
+    if values.size < CHUNK_BYTES // 4:
+        before, after = _around(values.size, header)
+        return b"".join((before, values.data, after))
     message, place = blank_frame(values.size, header)
-    place[:] = values  # NumPy lets go of the GIL for this
+    place[:] = values  # unlike `join`, NumPy lets go of the GIL for this
     return message
 
 
@@ -47,16 +50,21 @@ def blank_frame(size: int, header: Message | None = None) -> tuple[bytes, Bytes]
 
     gRPC takes only `bytes`. Python's C API lets a new one be filled in, which saves a copy.
     """
-    prefix, length = bytearray(_VALUES_TAG), size
-    while length > 0x7F:
-        prefix.append(length & 0x7F | 0x80)
-        length >>= 7
-    prefix.append(length)
-    suffix = b"" if header is None else header.SerializeToString()
-    message = _new_bytes(None, len(prefix) + size + len(suffix))
+    before, after = _around(size, header)
+    message = _new_bytes(None, len(before) + size + len(after))
     raw = np.asarray(_Writable(message))
-    raw.data[: len(prefix)], raw.data[len(prefix) + size :] = prefix, suffix
-    return message, raw[len(prefix) : len(prefix) + size]
+    raw.data[: len(before)], raw.data[len(before) + size :] = before, after
+    return message, raw[len(before) : len(before) + size]
+
+
+def _around(size: int, header: Message | None) -> tuple[bytearray, bytes]:
+    """What comes before and after values of this size."""
+    before = bytearray(_VALUES_TAG)
+    while size > 0x7F:
+        before.append(size & 0x7F | 0x80)
+        size >>= 7
+    before.append(size)
+    return before, b"" if header is None else header.SerializeToString()
 
 
 class _Writable:

@@ -70,7 +70,8 @@ class PadPool:
         self._lock = threading.Lock()
         self._ready: deque[Pads] = deque()
         self._coming: Future[Pads] | None = None
-        self._spare: deque[Words] = deque(maxlen=1)  # fresh memory costs a third of a pad
+        # Fresh memory costs more than a third of a pad, and a long call uses two blocks in turn.
+        self._spare: deque[Words] = deque(maxlen=2)
         self._ahead = source.least_ahead
         self._prepared = 0
         with budget.lock:
@@ -182,6 +183,7 @@ class PadPool:
         memory = self._spare.pop() if self._spare else None
         if memory is None or memory.nbytes != rows * self.row_bytes:
             memory = None  # let go before the next is made
+            self._spare.clear()
             memory = aligned_empty((rows * self.row_bytes // 8,), np.uint64)
             self._budget.charge(memory, 0 if set_aside else memory.nbytes, fixed=False)
         # Every slice of the block keeps `lease` alive, so memory is reused only after the last.

@@ -57,7 +57,7 @@ class Matrix:
         dtype = np.result_type(array.dtype, self._dtype)
         if is_tensor and array.dtype.kind == "f":
             dtype = array.dtype
-        out = np.empty((rows.count, self.shape[0]), arrays.working_type(dtype))
+        out = self._remote.blank_result(rows, arrays.working_type(dtype))
         self._remote.multiply(rows, out)
         result = out.reshape(*rows.leading, self.shape[0])
         if is_tensor:

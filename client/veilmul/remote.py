@@ -3,12 +3,14 @@
 import threading
 from collections.abc import Callable
 
+from numpy.typing import DTypeLike
+
 from veilmul.arrays import Rows
 from veilmul.net.pipeline import Job, Step, chunk_rows
 from veilmul.options import require_count
 from veilmul.scheme import PadChoice, Scheme
 from veilmul.secret.convolution import SampleCodec
-from veilmul.secret.encoding import Codec
+from veilmul.secret.encoding import NO_UNITS, Codec, EncodedRows
 from veilmul.secret.product import rows_to_send
 from veilmul.secret.resolution import LossWatch, Resolution
 from veilmul.session import Session
@@ -42,6 +44,9 @@ class Remote:
 
     def sent_rows(self, rows: int) -> int:
         return rows_to_send(self.session.level, rows)
+
+    def blank_result(self, rows: Rows, dtype: DTypeLike) -> Array:
+        return self.session.results.empty(rows.count, self.scheme.outputs, dtype)
 
     def multiply(self, rows: Rows, out: Array) -> None:
         """Fill `out`. If this raises, `out` must not be used."""
@@ -90,20 +95,22 @@ class Remote:
         def begin(index: int, tally: Tally) -> Step:
             start, stop = index * step, min((index + 1) * step, total)
             x = rows.read(start, stop)
-            encoded = codec.encode(x)
+            scales = codec.scales(len(x))
+            encoded = EncodedRows((x,), scales.row_units, NO_UNITS) if scales else codec.encode(x)
             tally.lap("encode")
             messages, tickets = [], []
             for term, operand, times in zip(
                 terms, encoded.operands, codec.rows_per_row, strict=True
             ):
                 message, request = term.requests.for_server(*operand.shape)
-                tickets.append(term.product.mask(operand, (total - start) * times, request, tally))
+                upcoming = (total - start) * times
+                tickets.append(term.product.mask(operand, scales, upcoming, request, tally))
                 messages.append(message)
             encoded = encoded._replace(operands=())  # frees them while the chunk is in flight
 
             def finish(replies: list[Bytes], tally: Tally) -> None:
                 target = out[start:stop]
-                if scales := codec.scales(encoded):
+                if scales:
                     terms[0].product.unmask_into(target, scales, replies[0], tickets[0], tally)
                 else:
                     products = [

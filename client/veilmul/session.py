@@ -13,6 +13,7 @@ from veilmul.net import pipeline
 from veilmul.net.link import Link
 from veilmul.net.stored import Stored, StoredMatrix
 from veilmul.parallel import Errands
+from veilmul.results import Results
 from veilmul.scheme import PadChoice, Room, Scheme
 from veilmul.secret.budget import Budget
 from veilmul.secret.keys import Keys
@@ -77,6 +78,7 @@ class Session:
         self.budget = Budget(memory)
         self.public = PublicPolynomials(self.budget)
         self.meter = Meter()
+        self.results = Results(memory)
         self.holders: weakref.WeakSet[Holder] = weakref.WeakSet()
         self.on_failure: list[Callable[[], object]] = []
         self.embedded = False
@@ -178,5 +180,6 @@ class Session:
 
     def close(self) -> None:
         self._end()
+        self.results.close()
         for holder in list(self.holders):
             holder.discard()

@@ -24,7 +24,7 @@ class Stats:
     seconds: dict[str, float]
     """Time by stage, summed over threads. `wait` is time on the link and the server.
 
-    The check is part of `mask` and `unmask`, which also decodes.
+    The check is part of `mask` and `unmask`. So is encoding, in a matrix's standard precision.
     """
 
     def __sub__(self, earlier: "Stats") -> "Stats":

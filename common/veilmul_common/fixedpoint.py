@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from veilmul_common.jit import Array, Fixed, Floats, kernel, wide_vectors
+from veilmul_common.jit import Array, Fixed, Floats, inlined, kernel, wide_vectors
 
 NORM_BITS = 20
 LIFT_BITS = 800  # lifts rows near the bottom of float64 clear of underflow
@@ -52,33 +52,43 @@ def magnitude_square(value: float) -> np.int64:
     return magnitude * magnitude
 
 
+@inlined
+def rounded(scaled: float, gain: float) -> np.int32:
+    return np.int32(np.rint(scaled * gain))
+
+
 @kernel
 def round_row(scaled: Floats, gain: float, values: Fixed, rest: Floats) -> None:
     wide_vectors()
     for j in range(scaled.size):
-        values[j] = np.int32(np.rint(scaled[j] * gain))
+        values[j] = rounded(scaled[j], gain)
     for j in range(rest.size):
         rest[j] = scaled[j] * gain - values[j]
+
+
+@kernel
+def measure_row(row: Array, factors: Floats, norm: float, scaled: Floats) -> tuple[float, float]:
+    """Fill `scaled`. Returns the row's unit, and the gain that takes `scaled` to the norm."""
+    wide_vectors()
+    lifted = 0
+    peak = scale_row(row, factors, 1.0, scaled)
+    if peak < math.ldexp(1.0, -LIFT_BITS):
+        lifted = LIFT_BITS
+        peak = scale_row(row, factors, math.ldexp(1.0, lifted), scaled)
+    exponent = math.frexp(peak)[1] - NORM_BITS
+    prescale = math.ldexp(1.0, -exponent)
+    squares = np.int64(0)
+    for j in range(scaled.size):
+        squares += magnitude_square(scaled[j] * prescale)
+    root = math.sqrt(squares)
+    return math.ldexp(root / norm, exponent - lifted), prescale * (norm / root) if squares else 0.0
 
 
 @kernel
 def _encode(
     rows: Array, factors: Floats, norm: float, values: Fixed, units: Floats, rest: Floats
 ) -> None:
-    wide_vectors()
     scaled = np.empty(rows.shape[1])
     for t in range(rows.shape[0]):
-        lifted = 0
-        peak = scale_row(rows[t], factors, 1.0, scaled)
-        if peak < math.ldexp(1.0, -LIFT_BITS):
-            lifted = LIFT_BITS
-            peak = scale_row(rows[t], factors, math.ldexp(1.0, lifted), scaled)
-        exponent = math.frexp(peak)[1] - NORM_BITS
-        prescale = math.ldexp(1.0, -exponent)
-        squares = np.int64(0)
-        for j in range(scaled.size):
-            squares += magnitude_square(scaled[j] * prescale)
-        root = math.sqrt(squares)
-        units[t] = math.ldexp(root / norm, exponent - lifted)
-        gain = prescale * (norm / root) if squares else 0.0
+        units[t], gain = measure_row(rows[t], factors, norm, scaled)
         round_row(scaled, gain, values[t], rest[t])

@@ -38,7 +38,7 @@ def multiply(remote: Remote, x: Tensor, name: str) -> Tensor:
         raise InputError(f"{name!r} expects floats, got {x.dtype}")
     values = to_numpy(x, "x")
     rows = arrays.Rows(values)
-    out = np.empty((*rows.leading, remote.scheme.outputs), arrays.working_type(values.dtype))
+    out = remote.blank_result(rows, arrays.working_type(values.dtype))
     bad = None
     if (counts := rehearsal.get()) is not None:
         counts.setdefault(remote, []).append(rows.count)
@@ -48,7 +48,8 @@ def multiply(remote: Remote, x: Tensor, name: str) -> Tensor:
             bad = np.asarray(arrays.unusable(values).any(axis=-1))
             rows = arrays.Rows(np.where(bad[..., None], values.dtype.type(0), values))
             note_fault(f"the input of {name!r} is not finite")
-        remote.multiply(rows, out.reshape(rows.count, remote.scheme.outputs))
+        remote.multiply(rows, out)
+    out = out.reshape(*rows.leading, remote.scheme.outputs)
     if bad is not None:
         out[bad] = np.nan
     return torch.from_numpy(out).to(x.device, x.dtype)

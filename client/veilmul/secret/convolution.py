@@ -25,7 +25,7 @@ class SampleCodec(Codec):
         norm = self.params.input_norm
         return encode_samples(rows, factors, norm, self._geometry, keep_rest=keep_rest)
 
-    def scales(self, rows: EncodedRows) -> None:
+    def scales(self, rows: int) -> None:
         return None
 
     def decode(self, products: list[Integers], rows: EncodedRows, out: Array) -> None:

@@ -28,8 +28,12 @@ class EncodedRows(NamedTuple):
 
 
 class Scales(NamedTuple):
-    """A result is its integer, rounded to the grid, times its output's unit and its row's."""
+    """What lets masking encode some rows on the way, and unmasking decode their results.
 
+    A result is its integer, rounded to the grid, times its output's unit and its row's.
+    """
+
+    factors: Floats
     row_units: Floats
     units: Floats
     grid: float
@@ -69,9 +73,11 @@ class Codec:
         both = np.concatenate((first.values, rest.values))
         return EncodedRows((both, first.values), first.units, rest.units)
 
-    def scales(self, rows: EncodedRows) -> Scales | None:
-        """All that decoding takes, unless it needs `decode`."""
-        return None if self.high else Scales(rows.units, self.units, max(self._grid, 1.0))
+    def scales(self, rows: int) -> Scales | None:
+        """With row units yet to be filled in, or None if this takes `encode` and `decode`."""
+        if self.high:
+            return None
+        return Scales(self.factors, np.empty(rows), self.units, max(self._grid, 1.0))
 
     def split(self, products: list[Integers], rows: EncodedRows) -> tuple[Integers, ...]:
         """W₁·x₁, W₁·x₂ and W₂·x₁. In standard precision only the first means anything."""

@@ -4,14 +4,15 @@ b = 2^g · (α·x mod 2^p) + R + e            mod 2^word
 y = α⁻¹ · round((z − W·R) / 2^g)           mod 2^p, centred
 
 Memory is slower than this arithmetic. So each direction is one pass, which also takes the sums
-that Freivalds' check compares and, on the way back, can turn y into floats.
+that Freivalds' check compares and can turn floats into x, or y into floats.
 """
 
 import numpy as np
 
 from veilmul.secret.encoding import Scales
 from veilmul.secret.lanes import LINE_BYTES, prefetch_line
-from veilmul_common.jit import Array, Bytes, Fixed, Floats, Words, inlined, kernel, wide_vectors
+from veilmul_common.fixedpoint import measure_row, rounded
+from veilmul_common.jit import Array, Bytes, Floats, Words, inlined, kernel, wide_vectors
 from veilmul_common.params import Params
 from veilmul_common.words import pack_into, unpack_into
 
@@ -27,10 +28,19 @@ class Mask:
         self._alpha = np.uint64((alpha << params.guard_bits) % 2**64)
         self._inverse = np.uint64((pow(alpha, -1, 2**64) << (64 - params.plain_bits)) % 2**64)
 
-    def apply(self, x: Fixed, pads: Words, u: Words | None, b: Bytes) -> Words:
-        """Fill `b` with a row of bytes for each of `x`, and return u·x. `pads` is R + e."""
-        sums = np.empty((len(x), 2), np.uint64)
-        _apply(x, self._alpha, pads, u, self._params.word_bytes, b, sums)
+    def apply(
+        self, x: Array, pads: Words, u: Words | None, b: Bytes, scales: Scales | None = None
+    ) -> Words:
+        """Fill `b` with a row of bytes for each of `x`, and return u·x. `pads` is R + e.
+
+        `x` holds integers, or with `scales` floats, and then their row units are filled in.
+        """
+        sums, params = np.empty((len(x), 2), np.uint64), self._params
+        factors, row_units = (scales.factors, scales.row_units) if scales else (None, None)
+        _apply(
+            x, factors, params.input_norm, row_units, self._alpha, pads, u,
+            params.word_bytes, b, sums,
+        )  # fmt: skip
         return sums
 
     def remove(
@@ -41,7 +51,7 @@ class Mask:
         `y` gets integers, or with `scales` floats. It may leave off filler rows.
         """
         sums, params = np.empty((len(z), 2), np.uint64), self._params
-        row_units, units, grid = scales or (None, None, 1.0)
+        _, row_units, units, grid = scales or (None, None, None, 1.0)
         _remove(
             z, params.reply_bytes, pads, self._inverse, params.word_bits, params.plain_bits,
             r, row_units, units, grid, y, sums,
@@ -52,21 +62,36 @@ class Mask:
 # Numba compiles these anew for each argument that is None, and drops the branches on it.
 @kernel
 def _apply(
-    x: Fixed, alpha: np.uint64, pads: Words, u: Words | None, width: int, b: Bytes, sums: Words
+    x: Array,
+    factors: Floats | None,
+    norm: float,
+    row_units: Floats | None,
+    alpha: np.uint64,
+    pads: Words,
+    u: Words | None,
+    width: int,
+    b: Bytes,
+    sums: Words,
 ) -> None:
     wide_vectors()
     inputs = x.shape[1]
     no_pad = np.zeros(0 if pads.shape[0] else inputs, np.uint64)
     unpacked = np.empty(0 if width == 8 else inputs, np.uint64)
+    scaled, gain = np.empty(0 if factors is None else inputs), 0.0
     for t in range(x.shape[0]):
         row, pad = x[t], pads[t] if pads.shape[0] else no_pad
         words = b[t].view(np.uint64) if width == 8 else unpacked
+        if factors is not None and row_units is not None:
+            row_units[t], gain = measure_row(row, factors, norm, scaled)
         first = second = np.uint64(0)
         for start in range(0, inputs, _SPAN):
             _fetch(pad, start + _AHEAD, 8)
             _fetch(words, start + _AHEAD, 8)
+            _fetch(row, inputs + start, x.itemsize)  # the next row
             for j in _span(start, inputs):
-                value = np.uint64(row[j])
+                value = (
+                    np.uint64(row[j]) if factors is None else np.uint64(rounded(scaled[j], gain))
+                )
                 words[j] = alpha * value + pad[j]
                 if u is not None:
                     first += u[0, j] * value
@@ -107,8 +132,8 @@ def _remove(
             _fetch(row, start + _AHEAD, y.itemsize)
             _fetch(z, (t + 1) * outputs + start, width)
             for i in _span(start, outputs):
-                rounded = (words[i] - (pad[i] << to_top) + half) >> spare
-                value = np.int64(rounded * inverse) >> np.int64(spare)
+                nearest = (words[i] - (pad[i] << to_top) + half) >> spare
+                value = np.int64(nearest * inverse) >> np.int64(spare)
                 if r is not None:
                     first += r[0, i] * np.uint64(value)
                     second += r[1, i] * np.uint64(value)

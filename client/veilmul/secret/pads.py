@@ -3,7 +3,6 @@
 import contextlib
 import os
 import threading
-import weakref
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
@@ -14,6 +13,7 @@ import numpy as np
 from veilmul.secret.budget import Budget
 from veilmul.secret.lanes import LANES, aligned_empty
 from veilmul.secret.ring import padded
+from veilmul.secret.spares import Spares
 from veilmul_common.errors import InputError, UnavailableError, VeilmulError
 from veilmul_common.jit import Words
 from veilmul_common.sizes import size_text
@@ -70,8 +70,7 @@ class PadPool:
         self._lock = threading.Lock()
         self._ready: deque[Pads] = deque()
         self._coming: Future[Pads] | None = None
-        # Fresh memory costs more than a third of a pad, and a long call uses two blocks in turn.
-        self._spare: deque[Words] = deque(maxlen=2)
+        self._spares = Spares(2)  # a long call uses two blocks in turn
         self._ahead = source.least_ahead
         self._prepared = 0
         with budget.lock:
@@ -110,7 +109,7 @@ class PadPool:
             last = [self._block_rows(rest)] if rest else []
             needed = (whole * largest + sum(last)) * self.row_bytes
             with self._budget.lock:
-                reusable = self._spare_bytes()
+                reusable = self._spares.nbytes
                 if not self._budget.make_room(needed - reusable, prepared_too=False):
                     raise InputError(
                         f"pads for {missing:,} more rows take {size_text(needed)}, and memory= "
@@ -126,7 +125,7 @@ class PadPool:
             if prepared_too or not self._prepared:
                 self._ready.clear()
                 self._coming, self._prepared = None, 0
-            self._spare.clear()
+            self._spares.clear()
             self._lock.release()
 
     def _refuse_if_forked(self) -> None:
@@ -135,9 +134,6 @@ class PadPool:
 
     def _ready_rows(self) -> int:
         return sum(block.rows for block in self._ready)
-
-    def _spare_bytes(self) -> int:
-        return sum(spare.nbytes for spare in list(self._spare))
 
     def _block_rows(self, wanted: int) -> int:
         rows = 1 << (wanted - 1).bit_length() if self._source.fixed_sizes else wanted
@@ -174,24 +170,20 @@ class PadPool:
     def _allocate_what_fits(self, wanted: int) -> Pads:
         rows, smallest = self._block_rows(wanted), self._source.smallest_block
         with self._budget.lock:
-            room = min(self._budget.share, self._budget.free + self._spare_bytes())
+            room = min(self._budget.share, self._budget.free + self._spares.nbytes)
             while rows > smallest and rows * self.row_bytes > room:
                 rows //= 2
             return self._allocate(rows, set_aside=rows == smallest)
 
     def _allocate(self, rows: int, *, set_aside: bool = False) -> Pads:
-        memory = self._spare.pop() if self._spare else None
-        if memory is None or memory.nbytes != rows * self.row_bytes:
-            memory = None  # let go before the next is made
-            self._spare.clear()
-            memory = aligned_empty((rows * self.row_bytes // 8,), np.uint64)
-            self._budget.charge(memory, 0 if set_aside else memory.nbytes, fixed=False)
-        # Every slice of the block keeps `lease` alive, so memory is reused only after the last.
-        lease = np.frombuffer(memory.data, np.uint64)
-        if self._source.fixed_sizes and not set_aside:
-            weakref.finalize(lease, self._spare.append, memory)
+        block = self._spares.take(rows * self.row_bytes)
+        if block is None:
+            block = aligned_empty((rows * self.row_bytes,), np.uint8)
+            self._budget.charge(block, 0 if set_aside else block.nbytes, fixed=False)
+        reusable = self._source.fixed_sizes and not set_aside
+        words = self._spares.lend(block, wanted_back=reusable).view(np.uint64)
         split = rows * self._widths[0]
-        return Pads(lease[:split].reshape(rows, -1), lease[split:].reshape(rows, -1))
+        return Pads(words[:split].reshape(rows, -1), words[split:].reshape(rows, -1))
 
 
 def _stride(columns: int) -> int:

@@ -12,7 +12,7 @@ from veilmul.secret.masking import Mask
 from veilmul.secret.pads import NO_PADS, PadPool
 from veilmul.stats import Tally
 from veilmul_common.errors import IntegrityError
-from veilmul_common.jit import Array, Bytes, Fixed, Words
+from veilmul_common.jit import Array, Bytes, Words
 from veilmul_common.params import RING_DEGREE, Params
 
 
@@ -46,12 +46,14 @@ class Product:
         self._r = check.r if isinstance(check, Check) else None
         self._sample_check = check if isinstance(check, SampleCheck) else None
 
-    def mask(self, x: Fixed, upcoming: int, request: Bytes, tally: Tally) -> Ticket:
-        """Fill `request`. Every call uses up new pads, so a retry must call this again."""
+    def mask(
+        self, x: Array, scales: Scales | None, upcoming: int, request: Bytes, tally: Tally
+    ) -> Ticket:
+        """Fill `request` as `Mask.apply` does. It uses up new pads, so a retry calls it again."""
         pads = self.pads.take(len(x), upcoming) if self.pads else NO_PADS
         tally.lap("pads")
         b = request.reshape(len(x), x.shape[1] * self.params.word_bytes)
-        expected = self._mask.apply(x, pads.inputs, self._u, b)
+        expected = self._mask.apply(x, pads.inputs, self._u, b, scales)
         if self._sample_check:
             expected = self._sample_check.expect(x)
         stack = self._hiding.expect(b.view(np.uint64)) if self._hiding else None

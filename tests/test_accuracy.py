@@ -5,6 +5,9 @@ import pytest
 
 import veilmul
 from harness import gaussian, relative_error
+from veilmul.secret.encoding import encode_matrix
+from veilmul.secret.resolution import LossWatch, Resolution
+from veilmul_common.params import VISIBLE
 
 MIXED = np.array([1e9, 0.03, -2.5e6])
 
@@ -132,3 +135,21 @@ def test_no_false_alarm(server, rng, level):
         assert relative_error(client.upload(w)(x), x) < 1e-3
         softmax = np.exp(30 * gaussian(rng, 64, 256).astype(np.float64))
         assert relative_error(client.upload(dense)(softmax), softmax @ dense.T) < 1e-3
+
+
+@pytest.mark.parametrize("kept", [0.2, 0.6, 0.99])
+def test_the_shortcuts_miss_no_output_that_reads_only_quiet_features(rng, kept):
+    w = gaussian(rng, 70, 200) * (rng.random((70, 200)) < kept)
+    codec, _ = encode_matrix(w, np.ones(200), VISIBLE, hidden=False, high=False)
+    resolution = Resolution(w, codec)
+    reads = np.unpackbits(resolution.reads.view(np.uint8), axis=1, bitorder="little")[:, :200]
+    # Each row is loud in just the gaps of one output, or in a few other features as well.
+    loud = ~reads[rng.integers(len(reads), size=300)].astype(bool) | (
+        rng.random((300, 200)) < 0.003
+    )
+    x = np.where(loud, 1.0, 1e-9)
+    watch = LossWatch(resolution)
+    watch.inspect(0, x, codec.encode(x).units, np.zeros((300, 70)))
+    expected = ((loud @ reads.T.astype(int)) == 0).sum(axis=0)
+    assert 100 < expected.sum() < expected.size * 300
+    assert watch._losses[:, 0].tolist() == expected.tolist()

@@ -8,6 +8,7 @@ sent, so the server learns nothing from it.
 
 import math
 import threading
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +17,7 @@ from veilmul.secret.encoding import Codec
 from veilmul.secret.lanes import popcount
 from veilmul_common import balance
 from veilmul_common.errors import InputError
-from veilmul_common.jit import Array, Floats, Words, kernel
+from veilmul_common.jit import Array, Floats, Words, inlined, kernel, wide_vectors
 
 Indices = NDArray[np.int64]
 
@@ -26,6 +27,14 @@ _LOST_BELOW = 64  # times the error
 _FAINT_WEIGHT = 2.0**-7  # of a row's typical weight; under 1% of Gaussian weights are
 _NO_WEIGHT = 2.0**-30
 _SURPRISE_LIMIT = 20.0  # chance reaches this in about one call in e^20
+
+
+class Sketch(NamedTuple):
+    """Enough about each output to see, for nearly any row, that it reads a loud feature."""
+
+    gaps: Indices  # how many features it does not read, the most first
+    word: Indices  # the group of 64 features in which it reads most
+    bits: Words  # which of those
 
 
 class Resolution:
@@ -50,12 +59,17 @@ class Resolution:
         # In a row with few faint weights they are accidents, and only absent ones are gaps.
         structured = faint * 8 >= inputs
         unused = np.count_nonzero(codec.factors == 0)
-        self.gapped = np.flatnonzero((weights > _FEW_WEIGHTS) & (structured | (absent > unused)))
-        self.reads = np.zeros((len(self.gapped), -(-inputs // 64)), np.uint64)
-        for bits, row in zip(self.reads.view(np.uint8), self.gapped, strict=True):
+        gapped = np.flatnonzero((weights > _FEW_WEIGHTS) & (structured | (absent > unused)))
+        reads = np.zeros((len(gapped), -(-inputs // 64)), np.uint64)
+        for bits, row in zip(reads.view(np.uint8), gapped, strict=True):
             least = typical[row] * (_FAINT_WEIGHT if structured[row] else _NO_WEIGHT)
             packed = np.packbits(np.abs(matrix[row]) * scales >= least, bitorder="little")
             bits[: len(packed)] = packed
+        counts = np.bitwise_count(reads)
+        gaps = inputs - counts.sum(axis=1, dtype=np.int64)
+        order = np.argsort(-gaps, kind="stable")
+        self.gapped, self.reads, fullest = gapped[order], reads[order], counts.argmax(axis=1)[order]
+        self.sketch = Sketch(gaps[order], fullest, reads[order, fullest])
         self.surprise_limit = _SURPRISE_LIMIT + math.log(outputs)
 
     @property
@@ -90,7 +104,8 @@ class LossWatch:
                 self._rows += len(out)
                 _find_losses(
                     x, codec.factors, row_units, drowned, typical, errors * _LOST_BELOW,
-                    known.gapped, known.reads, out, first_row, self._surprise, self._losses,
+                    known.gapped, known.sketch, known.reads, out, first_row,
+                    self._surprise, self._losses,
                 )  # fmt: skip
 
     def conclude(self) -> None:
@@ -101,10 +116,11 @@ class LossWatch:
         by_chance = times * (2 + np.log(self._rows / np.maximum(times, 1)))
         lost = np.flatnonzero(self._surprise - by_chance > self._resolution.surprise_limit)
         if lost.size:
-            _, row, large, small = self._losses[lost[0]]
+            first = lost[np.argmin(self._resolution.gapped[lost])]
+            _, row, large, small = self._losses[first]
             raise InputError(
                 f"{lost.size} output(s) would be lost in rounding error. In row {row}, output "
-                f"{self._resolution.gapped[lost[0]]} reads only features such as {small} that are "
+                f"{self._resolution.gapped[first]} reads only features such as {small} that are "
                 f"far smaller than feature {large}. Give each feature's typical size with "
                 "upload(w, input_scale=...)."
             )
@@ -159,25 +175,38 @@ def _find_losses(
     typical: float,
     limits: Floats,
     outputs: Indices,
+    sketch: Sketch,
     reads: Words,
     out: Array,
     first_row: int,
     surprise: Floats,
     losses: Indices,
 ) -> None:
+    """An output with fewer gaps than a row has loud features reads one, so most rows end early."""
+    wide_vectors()
+    gaps, fullest, fullest_reads = sketch
     sizes = np.zeros(reads.shape[1] * 64)
     loud, quiet = np.empty(reads.shape[1], np.uint64), np.empty(reads.shape[1], np.uint64)
     for t in range(out.shape[0]):
-        for j in range(factors.size):
-            sizes[j] = abs(x[t, j]) * factors[j]
+        loud_count = np.int64(0)
         for word in range(loud.size):
+            for j in range(np.uint64(64 * word), np.uint64(min(64 * word + 64, factors.size))):
+                sizes[j] = abs(x[t, j]) * factors[j]
             loud[word], quiet[word] = _classify(sizes[64 * word :], drowned * row_units[t])
-        if not quiet.any():
+            loud_count += np.int64(popcount(loud[word]))
+            if loud_count > gaps[0]:
+                break
+        if loud_count > gaps[0] or not quiet.any():
             continue
         for n, i in enumerate(outputs):
-            if abs(out[t, i]) >= 8 * limits[i] * row_units[t] or _overlap(reads[n], loud):
+            if loud_count > gaps[n]:
+                break
+            if (
+                fullest_reads[n] & loud[fullest[n]]
+                or abs(out[t, i]) >= 8 * limits[i] * row_units[t]
+            ):
                 continue
-            count, small = _largest_of(reads[n], quiet, sizes)
+            count, small = _largest_if_all_quiet(reads, n, loud, quiet, sizes)
             if count:
                 # Minus the log of the chance that features of the typical size are all so small.
                 surprise[n] += count * (math.log(typical * row_units[t]) - math.log(sizes[small]))
@@ -186,7 +215,7 @@ def _find_losses(
                 losses[n, 0] += 1
 
 
-@kernel
+@inlined
 def _classify(sizes: Floats, limit: float) -> tuple[np.uint64, np.uint64]:
     """Of the first 64 sizes, bits for those that reach `limit` and for other non-zero ones."""
     loud = present = np.uint64(0)
@@ -197,19 +226,16 @@ def _classify(sizes: Floats, limit: float) -> tuple[np.uint64, np.uint64]:
 
 
 @kernel
-def _overlap(first: Words, second: Words) -> bool:
-    for word in range(first.size):  # noqa: SIM110 - Numba has no generator expressions
-        if first[word] & second[word]:
-            return True
-    return False
-
-
-@kernel
-def _largest_of(first: Words, second: Words, sizes: Floats) -> tuple[int, int]:
-    """How many features are in both sets, and the largest of them."""
+def _largest_if_all_quiet(
+    reads: Words, n: int, loud: Words, quiet: Words, sizes: Floats
+) -> tuple[int, int]:
+    """How many quiet features an output reads, and the largest; none if it reads a loud one."""
     count, largest = 0, -1
-    for word in range(first.size):
-        bits = first[word] & second[word]
+    for word in range(loud.size):
+        if reads[n, word] & loud[word]:
+            return 0, -1
+    for word in range(quiet.size):
+        bits = reads[n, word] & quiet[word]
         while bits:
             others = bits & (bits - np.uint64(1))
             feature = 64 * word + np.int64(popcount(bits - others - np.uint64(1)))

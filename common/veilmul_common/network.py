@@ -19,6 +19,8 @@ GRPC_OPTIONS: tuple[tuple[str, int], ...] = (
     ("grpc.http2.bdp_probe", 0),
     ("grpc.experimental.tcp_read_chunk_size", 1 << 18),
     ("grpc.experimental.tcp_min_read_chunk_size", 1 << 16),
+    # Or each connection's read buffer keeps doubling, and soon no longer fits in the cache.
+    ("grpc.experimental.tcp_max_read_buffer_size", 1 << 19),
     # Finds a peer that vanished without closing its socket.
     ("grpc.keepalive_time_ms", KEEPALIVE_MS),
     ("grpc.http2.max_pings_without_data", 0),

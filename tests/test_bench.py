@@ -25,6 +25,7 @@ def test_one_shape_as_json_and_a_plot(tmp_path):
     assert (row["shape"], row["rows"], row["round_trips"]) == ("30×50", 7, 1)
     assert 0 < row["wire_bytes"] - 7 * (30 + 50) * 5 < 64
     assert row["speedup"] == row["local_s"] / row["all_in_s"]
+    assert row["grpc_ratio"] > 0
     assert 0 < row["error"] < 1e-4
     assert "| 30×50 | 7 " in done.stderr
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")

@@ -4,6 +4,7 @@ import queue
 from typing import Any, Self
 
 from veilmul.bench.harness import Bench
+from veilmul.stats import Stats
 
 
 class Echo:
@@ -18,6 +19,14 @@ class Echo:
     @staticmethod
     def message(up: int, down: int) -> bytes:
         return down.to_bytes(4, "little").ljust(up, b"\0")
+
+    @classmethod
+    def messages_like(cls, used: Stats, calls: int = 1) -> list[bytes]:
+        """The traffic of one of `calls` equal calls."""
+        message = cls.message(
+            used.bytes_sent // used.messages, used.bytes_received // used.messages
+        )
+        return [message] * (used.messages // calls)
 
     def call(self, message: bytes) -> None:
         self._unary(message)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 import veilmul
+from veilmul.bench.echo import Echo
 from veilmul.bench.harness import Bench, MemoryWatch, Row, Table, Timing, mean, median, time_calls
 from veilmul.scheme import PadChoice, Precision
 from veilmul_common.jit import Array
@@ -16,7 +17,8 @@ from veilmul_common.params import RING_DEGREE
 NOTE = (
     "local is the faster of float32 NumPy and PyTorch. all-in counts pads, masking, transfer and "
     "checks; ready has the pads made beforehand. speedup is local time over Veilmul's, and "
-    "cpu ratio is the client's all-in CPU time over local's."
+    "cpu ratio is the client's all-in CPU time over local's. grpc ratio is the same for bare gRPC "
+    "with TLS on as many bytes and messages: the least that cpu ratio could be."
 )
 
 
@@ -34,7 +36,7 @@ def gaussian(*shape: int) -> Array:
     return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
-def measure(bench: Bench, case: Case) -> Row:
+def measure(bench: Bench, echo: Echo, case: Case) -> Row:
     w, x = gaussian(case.outputs, case.inputs), gaussian(case.rows, 1, case.inputs)[:, 0]
     seconds = 0.05 if bench.quick else 1.0
     memory = MemoryWatch()
@@ -49,13 +51,16 @@ def measure(bench: Bench, case: Case) -> Row:
         timings = time_calls(lambda: matrix(x), seconds=3 * seconds)
         all_in = mean(timings) if shares_blocks else median(timings)
         used, peak = client.stats - before, memory.growth
+        # At once, because a shared host's speed drifts.
+        local = _time_local(x, w, seconds)
+        traffic = Echo.messages_like(used, calls=len(timings))
+        bare = mean(time_calls(lambda: echo.stream(traffic), seconds=seconds / 2))
         try:
             prepare = functools.partial(matrix.prepare, case.rows)
             ready = median(time_calls(lambda: matrix(x), before=prepare, seconds=seconds)).wall
         except veilmul.InputError:  # so many pads do not fit in memory
             ready = None
     wanted = x[:16].astype(np.float64) @ w.T
-    local = _time_local(case.outputs, case.inputs, case.rows, seconds)
     return {
         "shape": f"{case.outputs}×{case.inputs}",
         "rows": case.rows,
@@ -69,6 +74,7 @@ def measure(bench: Bench, case: Case) -> Row:
         "ready_speedup": ready and local["float32"].wall / ready,
         "client_cpu_s": all_in.cpu,
         "cpu_ratio": all_in.cpu / local["float32"].cpu,
+        "grpc_ratio": bare.cpu / local["float32"].cpu,
         "wire_bytes": (used.bytes_sent + used.bytes_received) // used.calls,
         "round_trips": used.calls // len(timings),
         "setup_s": setup.seconds["setup"],
@@ -78,10 +84,7 @@ def measure(bench: Bench, case: Case) -> Row:
     }
 
 
-@functools.cache
-def _time_local(outputs: int, inputs: int, rows: int, seconds: float) -> dict[str, Timing]:
-    w, x = gaussian(outputs, inputs), gaussian(rows, 1, inputs)[:, 0]
-
+def _time_local(x: Array, w: Array, seconds: float) -> dict[str, Timing]:
     def timed(x: Any, w: Any) -> Timing:
         return median(time_calls(lambda: x @ w.T, seconds=seconds / 2))
 
@@ -102,4 +105,5 @@ def warm_up(bench: Bench) -> None:
 
 def table(bench: Bench, title: str, cases: list[Case]) -> Table:
     warm_up(bench)
-    return Table(title, NOTE, [measure(bench, case) for case in cases])
+    with Echo(bench) as echo:
+        return Table(title, NOTE, [measure(bench, echo, case) for case in cases])

@@ -7,13 +7,15 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import threadpoolctl
 from matplotlib.figure import Figure
 
-from veilmul.bench.harness import Table
+from veilmul.bench.harness import Table, median, time_calls
 from veilmul_common.sizes import size_text
 
 _WIDEST_TABLE = 11  # columns
+_COPIED_BYTES = 256 << 20  # more than any cache holds
 _NAMING = ("link", "shape", "rows", "mode", "model")
 
 
@@ -24,11 +26,18 @@ def describe_machine(client_cores: list[int]) -> dict[str, Any]:
         "cpu": names[0] if names else platform.machine(),
         "cores": len(os.sched_getaffinity(0)),
         "client_cores": len(client_cores),
+        "memory_copy": f"{_copy_speed() / 1e9:.1f} GB/s",
         "blas": ", ".join(
             f"{pool['internal_api']} {pool.get('architecture', '')}" for pool in blas
         ),
         **{name: version(name) for name in ("veilmul", "numpy", "torch", "grpcio")},
     }
+
+
+def _copy_speed() -> float:
+    """Bytes a second on one core. The client is bound by memory, where a local product is not."""
+    source, target = np.ones(_COPIED_BYTES, np.uint8), np.ones(_COPIED_BYTES, np.uint8)
+    return _COPIED_BYTES / median(time_calls(lambda: np.copyto(target, source), seconds=0.1)).wall
 
 
 def markdown(table: Table) -> str:

@@ -73,9 +73,7 @@ def _cpu_in_layers(
     def timed(*arguments: Any) -> Tensor:
         before, results = client.stats, list[Tensor]()
         spent[-1] += time_once(lambda: results.append(multiply(*arguments))).cpu
-        used = client.stats - before
-        sizes = used.bytes_sent // used.messages, used.bytes_received // used.messages
-        traffic.append([Echo.message(*sizes)] * used.messages)
+        traffic.append(Echo.messages_like(client.stats - before))
         return results[0]
 
     torch.set_num_threads(1)  # its idle threads spin, and would be counted

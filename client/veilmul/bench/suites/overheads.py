@@ -1,4 +1,4 @@
-"""Fixed costs: a small call, the wire, a new process, and memory as a batch grows."""
+"""Fixed costs: a small call, a new process, and memory as a batch grows."""
 
 import pickle
 import subprocess
@@ -26,7 +26,7 @@ def run(bench: Bench) -> Iterator[Table]:
     products.warm_up(bench)
     yield Table("Memory", "Peak growth beyond input and output, at width 1024.", _memory(bench))
     with Echo(bench) as echo:
-        rows = [*_small_call(bench, echo, seconds), _wire(bench, echo, seconds)]
+        rows = _small_call(bench, echo, seconds)
     yield Table("Fixed costs", "Veilmul beside its floor.", [*rows, _first_product(bench, seconds)])
 
 
@@ -52,16 +52,6 @@ def _small_call(bench: Bench, echo: Echo, seconds: float) -> list[Row]:
         _compare("one row, width 256", ours, "unary echo", unary),
         _compare("one row, width 256", ours, "echo on an open stream", streamed),
     ]
-
-
-def _wire(bench: Bench, echo: Echo, seconds: float) -> Row:
-    width = 256 if bench.quick else 4096
-    x, messages = gaussian(4096, width), [echo.message(128 * width * 8, 128 * width * 6)] * 32
-    with bench.connect(level=2) as client:
-        matrix = client.upload(gaussian(width, width), pads="lattice")
-        ours = median(time_calls(lambda: matrix(x), seconds=seconds)).cpu
-    bare = median(time_calls(lambda: echo.stream(messages), seconds=seconds)).cpu
-    return _compare(f"client CPU, 4096 rows, width {width}", ours, "gRPC on the same bytes", bare)
 
 
 def _first_product(bench: Bench, seconds: float) -> Row:

@@ -193,14 +193,18 @@ def test_prepared_pads_are_the_ones_used(server, rng, w, pads, monkeypatch):
         assert relative_error(matrix(x), x @ w.T) < 1e-6
 
 
-def test_repeated_calls_soon_get_full_blocks_of_pads(client, w, monkeypatch):
+@pytest.mark.parametrize(
+    ("rows", "calls", "blocks"),
+    [(256, 22, [256, 1024, 4096, 4096]), (1, 1665, [128, 512, 1024, 1024])],
+)
+def test_repeated_calls_soon_get_large_blocks_of_pads(client, w, monkeypatch, rows, calls, blocks):
     matrix, sizes, fill = client.upload(w, pads="lattice"), [], LatticePads.fill
     monkeypatch.setattr(
         LatticePads, "fill", lambda self, pads: sizes.append(pads.rows) or fill(self, pads)
     )
-    for _ in range(22):
-        matrix(np.ones((256, 40)))
-    assert sizes == [256, 1024, 4096, 4096]
+    for _ in range(calls):
+        matrix(np.ones((rows, 40)))
+    assert sizes == blocks
 
 
 def test_memory_limit_steers_and_refuses(server, rng):

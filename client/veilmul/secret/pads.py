@@ -19,6 +19,7 @@ from veilmul_common.jit import Words
 from veilmul_common.sizes import size_text
 
 _BLOCK_VALUES = 1 << 21
+_CALLS_AHEAD = 1024  # shared by so many, a block's fixed cost is small beside their round trips
 _FETCHED_AHEAD_BYTES = 96 << 20  # for all pools together, which keeps a dealer's client thin
 
 
@@ -142,7 +143,8 @@ class PadPool:
     def _make_on_demand(self, upcoming: int) -> Pads:
         rows = max(upcoming, self._ahead)
         if not self._background:  # calls that keep coming earn larger, cheaper blocks
-            self._ahead = min(4 * rows, self._source.most_ahead)
+            earned = min(4 * rows, max(rows, _CALLS_AHEAD * upcoming))
+            self._ahead = min(earned, self._source.most_ahead)
         return self._filled(self._allocate_what_fits(rows))
 
     def _fetch_ahead(self, background: Background, upcoming: int, taken: int) -> None:

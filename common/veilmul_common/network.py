@@ -24,6 +24,7 @@ GRPC_OPTIONS: tuple[tuple[str, int], ...] = (
     # Finds a peer that vanished without closing its socket.
     ("grpc.keepalive_time_ms", KEEPALIVE_MS),
     ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.http2.min_ping_interval_without_data_ms", KEEPALIVE_MS // 2),  # or a server hangs up
 )
 
 _ADDRESS = re.compile(r"(?:\[(?P<ipv6>[0-9a-fA-F:.]+)\]|(?P<name>[\w.-]+)):(?P<port>\d{1,5})", re.A)

@@ -18,7 +18,7 @@ from grpc_reflection.v1alpha import reflection
 from veilmul_common import wire
 from veilmul_common.errors import InputError
 from veilmul_common.manifest import MODELS_SERVICE
-from veilmul_common.network import GRPC_OPTIONS, KEEPALIVE_MS
+from veilmul_common.network import GRPC_OPTIONS
 from veilmul_server import listeners
 from veilmul_server.access import Access
 from veilmul_server.calls import Calls
@@ -42,11 +42,7 @@ from veilmul_server.tiers import Budgets
 
 _log = logging.getLogger(__name__)
 
-_SERVER_OPTIONS = (
-    *GRPC_OPTIONS,
-    listeners.OWN_PORT,
-    ("grpc.http2.min_ping_interval_without_data_ms", KEEPALIVE_MS // 2),
-)
+_SERVER_OPTIONS = (*GRPC_OPTIONS, listeners.OWN_PORT)
 _QUIET_SECONDS = 2.0  # a stream that is silent for so long as a drain begins is taken to be idle
 _CHORE_SECONDS = 0.5
 _CATALOG_SECONDS = 5.0

@@ -195,7 +195,7 @@ def test_prepared_pads_are_the_ones_used(server, rng, w, pads, monkeypatch):
 
 @pytest.mark.parametrize(
     ("rows", "calls", "blocks"),
-    [(256, 22, [256, 1024, 4096, 4096]), (1, 1665, [128, 512, 1024, 1024])],
+    [(256, 34, [256, *[1024] * 4, 4096, 4096]), (1, 2177, [128, 512, 512, 1024, 1024])],
 )
 def test_repeated_calls_soon_get_large_blocks_of_pads(client, w, monkeypatch, rows, calls, blocks):
     matrix, sizes, fill = client.upload(w, pads="lattice"), [], LatticePads.fill
@@ -205,6 +205,20 @@ def test_repeated_calls_soon_get_large_blocks_of_pads(client, w, monkeypatch, ro
     for _ in range(calls):
         matrix(np.ones((rows, 40)))
     assert sizes == blocks
+
+
+def test_calls_that_nearly_fill_a_block_of_pads_keep_to_one(client, w, monkeypatch):
+    matrix, blocks, fill = client.upload(w, pads="lattice"), [], LatticePads.fill
+
+    def note(self, pads):
+        # Holding the memory under the block keeps malloc from giving the next the same address.
+        blocks.append(pads.inputs.base.base._block)
+        fill(self, pads)
+
+    monkeypatch.setattr(LatticePads, "fill", note)
+    for _ in range(3):
+        matrix(np.ones((1000, 40)))
+    assert [block is blocks[0] for block in blocks] == [True] * 3
 
 
 def test_memory_limit_steers_and_refuses(server, rng):

@@ -11,6 +11,7 @@ from veilmul.options import require_count
 from veilmul.scheme import PadChoice, Scheme
 from veilmul.secret.convolution import SampleCodec
 from veilmul.secret.encoding import NO_UNITS, Codec, EncodedRows
+from veilmul.secret.pads import PadPool
 from veilmul.secret.product import rows_to_send
 from veilmul.secret.resolution import LossWatch, Resolution
 from veilmul.session import Session
@@ -67,9 +68,8 @@ class Remote:
         with self.session.guarded():
             codec, terms, _ = self._open_state()
             tally = Tally()
-            for term, times in zip(terms, codec.rows_per_row, strict=True):
-                if term.product.pads:
-                    term.product.pads.prepare(rows * times)
+            for pads, times in _pools(codec, terms):
+                pads.prepare(rows * times)
             tally.lap("pads")
             self.session.meter.add(tally)
 
@@ -91,6 +91,8 @@ class Remote:
     ) -> Job:
         total = self.sent_rows(rows.count)
         step = chunk_rows(total, self._row_bytes)
+        for pads, times in _pools(codec, terms):
+            pads.drop_scraps(total * times)
 
         def begin(index: int, tally: Tally) -> Step:
             start, stop = index * step, min((index + 1) * step, total)
@@ -127,6 +129,12 @@ class Remote:
             return Step(messages, self._stored, finish)
 
         return Job(-(-total // step), step * self._row_bytes, begin)
+
+
+def _pools(codec: Codec, terms: list[Term]) -> list[tuple[PadPool, int]]:
+    """Each term's pads, and how many it uses for one of the caller's rows."""
+    pairs = zip(terms, codec.rows_per_row, strict=True)
+    return [(term.product.pads, times) for term, times in pairs if term.product.pads]
 
 
 class RemoteKernel:

@@ -20,6 +20,8 @@ from veilmul_common.sizes import size_text
 
 _BLOCK_VALUES = 1 << 21
 _CALLS_AHEAD = 1024  # shared by so many, a block's fixed cost is small beside their round trips
+_ROWS_EARNED_BY_A_BLOCK = 256
+_SCRAPS_IN_A_BLOCK = 16
 _FETCHED_AHEAD_BYTES = 96 << 20  # for all pools together, which keeps a dealer's client thin
 
 
@@ -73,6 +75,7 @@ class PadPool:
         self._coming: Future[Pads] | None = None
         self._spares = Spares(2)  # a long call uses two blocks in turn
         self._ahead = source.least_ahead
+        self._blocks_of_this_size = 0
         self._prepared = 0
         with budget.lock:
             budget.charge(self, source.least_bytes(source.outputs, source.inputs), fixed=True)
@@ -99,6 +102,15 @@ class PadPool:
         if len(pieces) == 1:
             return pieces[0]
         return Pads(*map(np.concatenate, zip(*pieces, strict=True)))
+
+    def drop_scraps(self, rows: int) -> None:
+        """Before a call of `rows`: a block's last few pads would keep its memory from the next."""
+        self._refuse_if_forked()
+        with self._lock:
+            left = self._ready_rows()
+            few = left <= self._ahead // _SCRAPS_IN_A_BLOCK
+            if self._source.fixed_sizes and few and left < rows <= self._ahead:
+                self._ready.clear()
 
     def prepare(self, rows: int) -> None:
         """Have at least `rows` pads ready."""
@@ -142,10 +154,20 @@ class PadPool:
 
     def _make_on_demand(self, upcoming: int) -> Pads:
         rows = max(upcoming, self._ahead)
-        if not self._background:  # calls that keep coming earn larger, cheaper blocks
-            earned = min(4 * rows, max(rows, _CALLS_AHEAD * upcoming))
-            self._ahead = min(earned, self._source.most_ahead)
+        if not self._background:
+            self._ahead = min(self._next_size(rows, upcoming), self._source.most_ahead)
         return self._filled(self._allocate_what_fits(rows))
+
+    def _next_size(self, rows: int, upcoming: int) -> int:
+        """Larger blocks are cheaper by the row, but take new memory and may go unused.
+
+        So a size is kept until its blocks' fixed costs add up to about what a change would risk.
+        """
+        self._blocks_of_this_size += 1
+        if self._blocks_of_this_size * _ROWS_EARNED_BY_A_BLOCK < rows:
+            return rows
+        self._blocks_of_this_size = 0
+        return min(4 * rows, max(rows, _CALLS_AHEAD * upcoming))
 
     def _fetch_ahead(self, background: Background, upcoming: int, taken: int) -> None:
         """For the rest of this call, or else for the next few like it."""

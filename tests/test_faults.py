@@ -66,7 +66,7 @@ class Unlucky:
 @pytest.mark.parametrize(("level", "pads"), [(2, "lattice"), (3, "precomputed")])
 def test_a_server_that_fails_at_every_stage(rng, long, fault, level, pads):
     """The requests are an upload's parts, then any of a hint, then a product's chunks."""
-    outputs, inputs, rows = (4, 72, 4000) if level == 2 else (4, 40, 64)
+    outputs, inputs, rows = (4, 144, 4000) if level == 2 else (4, 40, 128)
     w, x = gaussian(rng, outputs, inputs), np.zeros((rows, inputs), np.float32)
     x[-1] = 1
     stages = itertools.product(range(20), (False, True) if long else (fault == "cut off",))

@@ -191,7 +191,7 @@ def test_a_lie_late_in_a_long_batch(server, rng, w):
         matrix, replies = client.upload(w), iter(range(100))
         server.tap.falsify(lambda rows, seen: flip(3)(rows, seen) if next(replies) == 6 else None)
         with pytest.raises(IntegrityError):
-            matrix(gaussian(rng, 130_000, 12))
+            matrix(gaussian(rng, 260_000, 12))
 
 
 def test_a_failed_check_ends_everything_for_every_thread(server, rng, w):

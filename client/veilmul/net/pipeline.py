@@ -23,7 +23,7 @@ from veilmul_common.wire import CHUNK_BYTES
 # Two even on one core: the server computes for one stream while it moves the other's bytes.
 _STREAMS = min(max(CORES, 2), 8)
 _BYTES_IN_FLIGHT = 12 << 20  # for each stream
-_LARGEST_CHUNK_BYTES = 4 * CHUNK_BYTES
+_SMALLEST_CHUNK_BYTES, _LARGEST_CHUNK_BYTES = 2 * CHUNK_BYTES, 4 * CHUNK_BYTES
 _CHUNKS_TO_OVERLAP = 8
 _LAST_TRY_SECONDS = 0.05
 _MOST_RESTORES = 8  # for each worker, without a chunk finishing
@@ -51,7 +51,8 @@ def chunk_rows(rows: int, row_bytes: int) -> int:
 
     Large chunks cost both ends less by the byte, but a job needs several for its stages to overlap.
     """
-    size = min(max(rows * row_bytes // _CHUNKS_TO_OVERLAP, CHUNK_BYTES), _LARGEST_CHUNK_BYTES)
+    share = rows * row_bytes // _CHUNKS_TO_OVERLAP
+    size = min(max(share, _SMALLEST_CHUNK_BYTES), _LARGEST_CHUNK_BYTES)
     return 1 << (max(1, size // row_bytes).bit_length() - 1)
 
 
@@ -145,7 +146,7 @@ class _Run:
         self._over = threading.Event()
         self._errors: list[BaseException] = []
         self._streams: set[Stream] = set()
-        self._workers = min(_STREAMS, job.chunks)
+        self._workers = min(_STREAMS, -(-job.chunks // 2))  # one chunk is not worth a thread
         most = max(2, _BYTES_IN_FLIGHT // job.chunk_bytes)
         self._window = min(most, -(-job.chunks // self._workers))
 

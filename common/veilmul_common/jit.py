@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core.caching import FunctionCache
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 from numpy.typing import NDArray
@@ -20,8 +20,18 @@ Array = NDArray[Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
+class _KernelEntries(CompileResultCacheImpl):  # type: ignore[misc]
+    def reduce(self, compiled: Any) -> Any:
+        # Callees' environments serve only calls back into Python, which no kernel makes. Loading
+        # them would import each callee's module.
+        *needed, _callee_environments = super().reduce(compiled)
+        return *needed, ()
+
+
 class _QuickCache(FunctionCache):  # type: ignore[misc]
     """Numba's own cache first imports its whole compiler, which doubles a short program's time."""
+
+    _impl_class = _KernelEntries
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         rtsys.initialize(context)  # all that compiled code needs

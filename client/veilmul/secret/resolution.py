@@ -3,7 +3,7 @@
 A dense matrix row reads every feature, so it has none. Rows with few weights are cheap to keep, and
 their lost outputs are recomputed here. For other rows with gaps, a loss raises InputError, unless
 chance explains it: even Gaussian data has a tiny value now and then. None of this changes what is
-sent, so the server learns nothing from it.
+sent, though its running time depends on the data.
 """
 
 import math

@@ -196,7 +196,7 @@ def test_workers_connect_for_themselves(server, method):
         assert pool.starmap(double, [(endpoint, 3.0), (endpoint, 4.0)]) == [6, 8]
 
 
-def test_a_forked_worker_of_a_busy_client_neither_hangs_nor_harms_it(long):
+def test_a_forked_worker_of_a_busy_client_is_refused_and_does_not_harm_it(long):
     script = f"""
 import multiprocessing, sys, threading, numpy as np, veilmul
 from veilmul.embedded import EmbeddedServer
@@ -206,7 +206,7 @@ def work(value):
         with server.connect(level=2, timeout=5) as own:
             return round(float(own.upload([[2.0]])([value])[0])) == 2 * value
     except veilmul.VeilmulError as error:
-        return "fork" in str(error) or str(error)
+        return str(error)
 
 def keep_busy():
     while not done.is_set():
@@ -219,7 +219,7 @@ with EmbeddedServer() as server, server.connect(level=2) as client:
     for _ in range({50 if long else 5}):
         with multiprocessing.get_context("fork").Pool(2) as pool:
             results = pool.map_async(work, range(4)).get(30)
-            assert results == [True] * 4, results
+            assert all("forkserver" in str(result) for result in results), results
     assert busy.is_alive()
     done.set()
     busy.join()
@@ -227,6 +227,36 @@ with EmbeddedServer() as server, server.connect(level=2) as client:
 """
     done = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stderr[-2000:]
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(400)
+def test_forks_may_connect_before_the_first_client_and_never_hang_after_the_last(server, long):
+    script = f"""
+import os, veilmul
+
+def work():
+    with veilmul.connect({server.address!r}, insecure=True, level=2) as client:
+        return round(float(client.upload([[2.0]])([3.0])[0]))
+
+def in_a_fork(job):
+    if not (child := os.fork()):
+        try:
+            os._exit(job())
+        finally:
+            os._exit(1)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+assert in_a_fork(work) == 6
+for _ in range({5000 if long else 1000}):
+    assert work() == 6
+    assert in_a_fork(lambda: 0) == 0
+assert in_a_fork(work) == 1
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, timeout=300 if long else 90
     )
     assert done.returncode == 0, done.stderr[-2000:]
 

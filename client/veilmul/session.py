@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from veilmul.net import pipeline
+from veilmul.net.forks import FORK_ADVICE
 from veilmul.net.link import Link
 from veilmul.net.stored import Stored, StoredMatrix
 from veilmul.parallel import Errands
@@ -101,7 +102,7 @@ class Session:
 
     def refuse_if_closed(self) -> None:
         if os.getpid() != self._resources.process:
-            raise VeilmulError("a client cannot cross a fork: connect again in the new process")
+            raise VeilmulError(f"a client cannot cross a fork: {FORK_ADVICE}")
         if self._failure:
             raise IntegrityError(f"the client was closed because {self._failure}")
         if self.closed:

@@ -8,6 +8,7 @@ from typing import Any
 
 import grpc
 
+from veilmul.net.forks import claim_grpc
 from veilmul.options import require_flag
 from veilmul_common.errors import InputError, UnavailableError, VeilmulError
 from veilmul_common.network import DO_NOT_RETRY, GRPC_OPTIONS, Address
@@ -56,6 +57,7 @@ class Endpoint:
     def open(self) -> grpc.Channel:
         require_flag("insecure", self.insecure)
         address = Address.parse(self.address)
+        claim_grpc()
         options = [*GRPC_OPTIONS, *_CLIENT_OPTIONS]
         if address.is_loopback:
             options.append(("grpc.enable_http_proxy", 0))  # http_proxy captures even 127.0.0.1

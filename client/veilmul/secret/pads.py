@@ -143,7 +143,7 @@ class PadPool:
 
     def _refuse_if_forked(self) -> None:
         if os.getpid() != self._process:
-            raise VeilmulError("pads cannot cross a fork: connect again in the new process")
+            raise VeilmulError("pads cannot cross a fork, or both processes would use them")
 
     def _ready_rows(self) -> int:
         return sum(block.rows for block in self._ready)

@@ -7,14 +7,14 @@ import typer
 from veilmul_common.errors import InputError, VeilmulError
 
 
-def new_app(description: str, **options: bool) -> typer.Typer:
+def new_app(description: str, *, no_args_is_help: bool = False) -> typer.Typer:
     # Rich tracebacks print local variables, and those can be secrets.
     return typer.Typer(
         help=description,
         add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
-        **options,  # type: ignore[arg-type]
+        no_args_is_help=no_args_is_help,
     )
 
 

@@ -16,8 +16,10 @@ import torch
 import veilmul
 from harness import gaussian, relative_error
 from veilmul import InputError
+from veilmul.net import pipeline
 from veilmul.secret.keys import Keys
 from veilmul.secret.lattice import LatticePads
+from veilmul.secret.precomputed import PrecomputedPads
 
 
 @pytest.fixture
@@ -205,6 +207,23 @@ def test_repeated_calls_soon_get_large_blocks_of_pads(client, w, monkeypatch, ro
     for _ in range(calls):
         matrix(np.ones((rows, 40)))
     assert sizes == blocks
+
+
+def test_chunks_that_overtake_each_other_waste_no_pads(client, rng, monkeypatch):
+    w, x = gaussian(rng, 4, 4096), gaussian(rng, 1000, 4096)
+    matrix, sizes = client.upload(w, pads="precomputed"), []
+    fill, run = PrecomputedPads.fill, pipeline.run
+
+    def run_backwards(link, job, meter):
+        assert job.chunks > 4
+        run(link, job._replace(begin=lambda n, tally: job.begin(job.chunks - 1 - n, tally)), meter)
+
+    monkeypatch.setattr(pipeline, "run", run_backwards)
+    monkeypatch.setattr(
+        PrecomputedPads, "fill", lambda self, pads: sizes.append(pads.rows) or fill(self, pads)
+    )
+    assert relative_error(matrix(x), x @ w.T) < 1e-3
+    assert sum(sizes) == len(x)
 
 
 def test_calls_that_nearly_fill_a_block_of_pads_keep_to_one(client, w, monkeypatch):

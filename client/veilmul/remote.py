@@ -11,7 +11,7 @@ from veilmul.options import require_count
 from veilmul.scheme import PadChoice, Scheme
 from veilmul.secret.convolution import SampleCodec
 from veilmul.secret.encoding import NO_UNITS, Codec, EncodedRows
-from veilmul.secret.pads import PadPool
+from veilmul.secret.pads import Draw, PadPool
 from veilmul.secret.product import rows_to_send
 from veilmul.secret.resolution import LossWatch, Resolution
 from veilmul.session import Session
@@ -68,8 +68,9 @@ class Remote:
         with self.session.guarded():
             codec, terms, _ = self._open_state()
             tally = Tally()
-            for pads, times in _pools(codec, terms):
-                pads.prepare(rows * times)
+            for pool, times in _pools(codec, terms):
+                if pool:
+                    pool.prepare(rows * times)
             tally.lap("pads")
             self.session.meter.add(tally)
 
@@ -91,8 +92,7 @@ class Remote:
     ) -> Job:
         total = self.sent_rows(rows.count)
         step = chunk_rows(total, self._row_bytes)
-        for pads, times in _pools(codec, terms):
-            pads.drop_scraps(total * times)
+        draws = [Draw(pool, total * times) for pool, times in _pools(codec, terms)]
 
         def begin(index: int, tally: Tally) -> Step:
             start, stop = index * step, min((index + 1) * step, total)
@@ -101,12 +101,9 @@ class Remote:
             encoded = EncodedRows((x,), scales.row_units, NO_UNITS) if scales else codec.encode(x)
             tally.lap("encode")
             messages, tickets = [], []
-            for term, operand, times in zip(
-                terms, encoded.operands, codec.rows_per_row, strict=True
-            ):
+            for term, operand, draw in zip(terms, encoded.operands, draws, strict=True):
                 message, request = term.requests.for_server(*operand.shape)
-                upcoming = (total - start) * times
-                tickets.append(term.product.mask(operand, scales, upcoming, request, tally))
+                tickets.append(term.product.mask(operand, scales, draw, request, tally))
                 messages.append(message)
             encoded = encoded._replace(operands=())  # frees them while the chunk is in flight
 
@@ -131,10 +128,10 @@ class Remote:
         return Job(-(-total // step), step * self._row_bytes, begin)
 
 
-def _pools(codec: Codec, terms: list[Term]) -> list[tuple[PadPool, int]]:
+def _pools(codec: Codec, terms: list[Term]) -> list[tuple[PadPool | None, int]]:
     """Each term's pads, and how many it uses for one of the caller's rows."""
     pairs = zip(terms, codec.rows_per_row, strict=True)
-    return [(term.product.pads, times) for term, times in pairs if term.product.pads]
+    return [(term.product.pads, times) for term, times in pairs]
 
 
 class RemoteKernel:

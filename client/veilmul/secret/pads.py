@@ -210,6 +210,24 @@ class PadPool:
         return Pads(words[:split].reshape(rows, -1), words[split:].reshape(rows, -1))
 
 
+class Draw:
+    """One call's pads. It counts those still needed, since threads take chunks in any order."""
+
+    def __init__(self, pool: PadPool | None, rows: int) -> None:
+        self._pool, self._left = pool, rows
+        self._lock = threading.Lock()
+        if pool:
+            pool.drop_scraps(rows)
+
+    def take(self, rows: int) -> Pads:
+        if not self._pool:
+            return NO_PADS
+        with self._lock:
+            upcoming = max(self._left, rows)  # a retried chunk takes pads twice
+            self._left -= rows
+            return self._pool.take(rows, upcoming)
+
+
 def _stride(columns: int) -> int:
     """An odd number of cache lines. Columns are written twice as fast as at a power of two."""
     return padded(columns) | LANES

@@ -9,7 +9,7 @@ from veilmul.secret.encoding import Integers, Scales
 from veilmul.secret.freivalds import Check, require_equal
 from veilmul.secret.hiding import HidingKey
 from veilmul.secret.masking import Mask
-from veilmul.secret.pads import NO_PADS, PadPool
+from veilmul.secret.pads import Draw, PadPool
 from veilmul.stats import Tally
 from veilmul_common.errors import IntegrityError
 from veilmul_common.jit import Array, Bytes, Words
@@ -47,10 +47,10 @@ class Product:
         self._sample_check = check if isinstance(check, SampleCheck) else None
 
     def mask(
-        self, x: Array, scales: Scales | None, upcoming: int, request: Bytes, tally: Tally
+        self, x: Array, scales: Scales | None, draw: Draw, request: Bytes, tally: Tally
     ) -> Ticket:
         """Fill `request` as `Mask.apply` does. It uses up new pads, so a retry calls it again."""
-        pads = self.pads.take(len(x), upcoming) if self.pads else NO_PADS
+        pads = draw.take(len(x))
         tally.lap("pads")
         b = request.reshape(len(x), x.shape[1] * self.params.word_bytes)
         expected = self._mask.apply(x, pads.inputs, self._u, b, scales)

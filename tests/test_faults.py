@@ -237,6 +237,8 @@ def test_forks_may_connect_before_the_first_client_and_never_hang_after_the_last
     script = f"""
 import os, veilmul
 
+REFUSED = 7
+
 def work():
     with veilmul.connect({server.address!r}, insecure=True, level=2) as client:
         return round(float(client.upload([[2.0]])([3.0])[0]))
@@ -245,6 +247,8 @@ def in_a_fork(job):
     if not (child := os.fork()):
         try:
             os._exit(job())
+        except veilmul.VeilmulError as error:
+            os._exit(REFUSED if "forkserver" in str(error) else 1)
         finally:
             os._exit(1)
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
@@ -253,7 +257,7 @@ assert in_a_fork(work) == 6
 for _ in range({5000 if long else 1000}):
     assert work() == 6
     assert in_a_fork(lambda: 0) == 0
-assert in_a_fork(work) == 1
+assert in_a_fork(work) == REFUSED
 """
     done = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, timeout=300 if long else 90

@@ -1,6 +1,7 @@
 """TLS by default, plaintext only on loopback, and no hanging."""
 
 import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -13,6 +14,7 @@ import pytest
 import veilmul
 from harness import shared_engine
 from veilmul import InputError, UnavailableError
+from veilmul_common.network import Address
 from veilmul_server.certificates import Authority
 from veilmul_server.server import Server
 from veilmul_server.settings import Settings, load_settings
@@ -34,6 +36,37 @@ def test_tls_with_a_ca_as_bytes_or_a_file(tls, tmp_path):
     for given in (ca, tmp_path / "ca.pem", str(tmp_path / "ca.pem")):
         with veilmul.connect(address, ca=given) as client:
             np.testing.assert_allclose(client.upload([[2.0]])([3.0]), [6.0])
+
+
+def http2_frame(kind, payload=b"", flags=0):
+    return len(payload).to_bytes(3) + bytes([kind, flags, 0, 0, 0, 0]) + payload
+
+
+def test_a_peer_may_send_a_whole_window_right_behind_its_handshake(tls):
+    """As nginx does: in TLS 1.3 the caller has the last word, and need not wait after it."""
+    address, ca = Address.parse(tls[0]), tls[1]
+    context = ssl.create_default_context(cadata=ca.decode())
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.set_alpn_protocols(["h2"])
+    incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+    peer = context.wrap_bio(incoming, outgoing, server_hostname=address.host)
+    settings, ping, ignored = 4, 6, 0xFA
+
+    def exchange(step):
+        while True:
+            try:
+                return step()
+            except ssl.SSLWantReadError:
+                connection.sendall(outgoing.read())
+                assert incoming.write(connection.recv(1 << 16)), "the server hung up"
+
+    with socket.create_connection((address.host, address.port), timeout=30) as connection:
+        exchange(peer.do_handshake)  # its last message is still in `outgoing`
+        peer.write(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + http2_frame(settings))
+        peer.write(4 * http2_frame(ignored, bytes(1 << 14)) + http2_frame(ping, b"anybody?"))
+        received = b""
+        while http2_frame(ping, b"anybody?", flags=1) not in received:
+            received += exchange(peer.read)
 
 
 def test_a_server_that_is_not_trusted_or_speaks_otherwise_is_refused(tls, server):

@@ -13,13 +13,13 @@ DO_NOT_RETRY = ("grpc-retry-pushback-ms", "-1")  # trailing metadata, as gRPC de
 GRPC_OPTIONS: tuple[tuple[str, int], ...] = (
     # Finite on both ends, since neither trusts the other.
     ("grpc.max_receive_message_length", MAX_PAYLOAD_BYTES + (1 << 16)),
-    # Large frames, windows and reads cut gRPC's CPU time per byte by about a third.
+    # Large frames and windows cut gRPC's CPU time per byte by about a third.
     ("grpc.http2.max_frame_size", (1 << 24) - 1),
     ("grpc.http2.lookahead_bytes", 1 << 23),
     ("grpc.http2.bdp_probe", 0),
-    ("grpc.experimental.tcp_read_chunk_size", 1 << 18),
-    ("grpc.experimental.tcp_min_read_chunk_size", 1 << 16),
     # Or each connection's read buffer keeps doubling, and soon no longer fits in the cache.
+    # Leave its first size alone: the TLS handshake fails if a read brings over 17 KB, and a proxy
+    # may send that much data right behind its last handshake message.
     ("grpc.experimental.tcp_max_read_buffer_size", 1 << 19),
     # Finds a peer that vanished without closing its socket.
     ("grpc.keepalive_time_ms", KEEPALIVE_MS),

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -113,6 +114,36 @@ def test_a_wrong_int8_product_is_found_at_start_up(monkeypatch):
 
     monkeypatch.setattr(selftest, "INT8", LimbProduct("int8", torch.int8, saturating))
     assert selftest.choose_engine("cpu").name == "float64"
+
+
+@pytest.mark.parametrize(
+    ("int8_cost", "spinning", "wanted"),
+    [(1, "int8", "int8"), (100, "float64", "float64")],
+    ids=["quick int8", "slow int8"],
+)
+def test_a_busy_machine_does_not_sway_the_choice(monkeypatch, int8_cost, spinning, wanted):
+    """Threads that wait for one that has lost its core spin, and the clock counts that."""
+    ticks, threads = [], torch.get_num_threads()
+
+    def costing(product, multiply, cost):
+        def counted(a, b):
+            ticks.append(cost + 1000 * (product.name == spinning and torch.get_num_threads() > 1))
+            return multiply(a, b)
+
+        return LimbProduct(product.name, product.dtype, counted)
+
+    def exact_int8(a, b):
+        return FLOAT64.multiply(a, b).int()
+
+    monkeypatch.setattr(selftest, "INT8", costing(INT8, exact_int8, int8_cost))
+    monkeypatch.setattr(selftest, "FLOAT64", costing(FLOAT64, FLOAT64.multiply, 5))
+    monkeypatch.setattr(selftest, "time", SimpleNamespace(thread_time=lambda: sum(ticks)))
+    torch.set_num_threads(2)
+    try:
+        assert selftest.choose_engine("cpu").name == wanted
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(threads)
 
 
 def test_products_are_exact_where_onednn_saturates():

@@ -5,11 +5,13 @@
 
 import logging
 import time
+import timeit
 
 import numpy as np
 import torch
 
 from veilmul_common.errors import InputError, VeilmulError
+from veilmul_common.jit import Bytes, Words
 from veilmul_server.engine import Engine
 from veilmul_server.engine.limbs import FLOAT64, INT8, LimbEngine
 
@@ -17,22 +19,22 @@ _log = logging.getLogger(__name__)
 
 _OUTPUTS, _INPUTS, _ROWS = 136, 4099, 40
 # Rows and word bytes. They reach every form of the fused kernels, so none is compiled in service.
-_CASES = [(1, 8), (5, 5), *[(_ROWS, 8)] * 3]
+_CASES = [(1, 8), (5, 5), (_ROWS, 8)]
 
 
 def choose_engine(device_name: str = "auto") -> LimbEngine:
     device = choose_device(device_name)
     if device.type == "cuda" and (fused := _proved_fused_engine(device)):
         return fused
-    engines = [LimbEngine(device, product) for product in (INT8, FLOAT64)]
-    int8_seconds, float64_seconds = map(known_answer_seconds, engines)
-    if int8_seconds is None:
-        _log.warning("int8 products failed the start-up test here; using float64")
-    elif device.type == "cuda" or int8_seconds < 3 * (float64_seconds or np.inf):
-        return engines[0]
-    if float64_seconds is None:
+    int8, float64 = LimbEngine(device, INT8), LimbEngine(device, FLOAT64)
+    exact = [engine for engine in (int8, float64) if _is_exact(engine)]
+    if not exact:
         raise VeilmulError(f"{device} gives wrong products, so the server will not start")
-    return engines[1]
+    if int8 not in exact:
+        _log.warning("int8 products failed the start-up test here; using float64")
+    elif device.type == "cpu" and float64 in exact and _seconds(int8) > 3 * _seconds(float64):
+        return float64
+    return exact[0]
 
 
 def _proved_fused_engine(device: torch.device) -> LimbEngine | None:
@@ -40,7 +42,7 @@ def _proved_fused_engine(device: torch.device) -> LimbEngine | None:
         from veilmul_server.engine.fused import FusedEngine
 
         engine = FusedEngine(device)
-        if known_answer_seconds(engine) is not None:
+        if _is_exact(engine):
             return engine
         reason = "they failed the start-up test"
     except Exception as error:  # no Triton, no C compiler, no cache folder, or too old a GPU
@@ -49,28 +51,48 @@ def _proved_fused_engine(device: torch.device) -> LimbEngine | None:
     return None
 
 
-def known_answer_seconds(engine: Engine) -> float | None:
-    """The best time of a large product, or None if the engine gets it wrong."""
+def _sample() -> tuple[Words, Words]:
     random = np.random.default_rng(0)
     matrix = random.integers(-(2**15), 2**15 - 128, (_OUTPUTS, _INPUTS), np.int64)
     words = random.integers(0, 2**64, (_ROWS, _INPUTS), np.uint64)
     # The largest limbs, all of one sign, are what makes a saturating instruction fail.
     matrix[0], matrix[1], words[0], words[1] = 0x7F7F, -0x8080, 2**64 - 1, 0
-    expected = (words @ matrix.view(np.uint64).T)[:, :, None].view(np.uint8)
-    values = words[:, :, None].view(np.uint8)
-    seconds = []
+    return matrix.view(np.uint64), words
+
+
+def _bytes(words: Words) -> Bytes:
+    return words[:, :, None].view(np.uint8)
+
+
+def _is_exact(engine: Engine) -> bool:
+    matrix, words = _sample()
+    values, expected = _bytes(words), _bytes(words @ matrix.T)
     try:
-        operand = engine.load(matrix[:, :, None].view(np.uint8))
+        operand = engine.load(_bytes(matrix))
         for rows, width in _CASES:
-            start = time.thread_time()
             found = engine.multiply(operand, np.ascontiguousarray(values[:rows, :, :width]), width)
-            seconds.append(time.thread_time() - start)
             if not np.array_equal(found, expected[:rows, :, :width]):
-                return None
+                return False
     except RuntimeError as error:  # a device without this kind of product
         _log.warning("%s products do not run here: %s", engine.name, error)
-        return None
-    return min(seconds[-3:])
+        return False
+    return True
+
+
+def _seconds(engine: Engine) -> float:
+    """The best CPU time of a product, on one thread.
+
+    On a busy machine several threads spin while they wait for each other, which can count as
+    twenty times the work.
+    """
+    matrix, values = map(_bytes, _sample())
+    operand, threads = engine.load(matrix), torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        runs = timeit.Timer(lambda: engine.multiply(operand, values, 8), timer=time.thread_time)
+        return min(runs.repeat(repeat=3, number=1))
+    finally:
+        torch.set_num_threads(threads)
 
 
 def choose_device(name: str) -> torch.device:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import queue
 import shutil
 import socket
@@ -26,6 +27,9 @@ from veilmul_server.tenants import Tenants
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
 PATIENCE = 60
+# Below the ports that the kernel hands out, or a listener on port 0 might take one before its use.
+# Each is given once, and test runs side by side start at different places.
+_SPARE_PORTS = iter(range(20_000 + os.getpid() % 100 * 100, 32_000))
 
 
 def until(condition, seconds=PATIENCE):
@@ -48,8 +52,10 @@ def tool(name):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    for port in _SPARE_PORTS:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise AssertionError("no port is free")
 
 
 def tenants_with_tokens(**allowances):

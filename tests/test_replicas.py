@@ -52,7 +52,7 @@ def load(replica, name):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM], ids=["killed", "drained"])
-def test_a_job_outlives_the_replica_that_it_runs_on(tmp_path, rng, monkeypatch, number):
+def test_a_job_outlives_the_replica_that_it_runs_on(tmp_path, rng, monkeypatch, capfd, number):
     deployment, flags = Deployment(tmp_path), ("--metrics-listen", "127.0.0.1:0")
     w, x = gaussian(rng, 512, 1024), gaussian(rng, 4096, 1024)
     with (
@@ -69,6 +69,8 @@ def test_a_job_outlives_the_replica_that_it_runs_on(tmp_path, rng, monkeypatch, 
         # The upload went to one replica. Streams that land on the other restore it there.
         for found in pool.map(matrix, [x[:256]] * 8):
             np.testing.assert_array_equal(found, wanted[:256])
+        # Retries would hide a healthy replica that hangs up on nginx.
+        assert "[error]" not in capfd.readouterr().err
         before = {replica: load(replica, "batch_rows_sum") for replica in (one, two)}
         assert all(before.values())
 

@@ -82,9 +82,13 @@ def test_rearranged_replies(server, caught, level, pads, lie):
     caught(level, pads, lambda: server.tap.falsify(LIES[lie]))
 
 
-@pytest.mark.parametrize("replies", [None, [b"\x0a\xff"], [b"\xff\xff\xff"]])
+@pytest.mark.parametrize("replies", [None, [b"\x0a\xff"], [b"\xff\xff\xff"], [b"", b""]])
 def test_a_stream_that_ends_early_or_is_garbage(server, caught, replies):
     caught(2, "auto", lambda: setattr(server.tap, "on_reply", lambda *_: replies))
+
+
+def test_an_empty_message_before_the_right_reply(server, caught):
+    caught(2, "auto", lambda: setattr(server.tap, "on_reply", lambda _, reply: [b"", reply]))
 
 
 @every_mode

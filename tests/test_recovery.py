@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
+import grpc
 import numpy as np
 import pytest
 
@@ -34,6 +35,25 @@ def test_an_upload_that_is_cut_is_sent_again_whole(server, rng):
     server.tap.on_request = lambda _, context: len(server.tap.seen) == 2 and context.cancel()
     with server.connect(level=0) as client:
         assert relative_error(client.upload(w)(x), x @ w.T) < 2e-4
+        assert client.stats.retries == 1
+
+
+@pytest.mark.parametrize(("level", "pads"), MODES)
+def test_an_empty_message_before_a_failure_is_not_a_wrong_answer(server, rng, level, pads):
+    """gRPC now and then makes one up, as it reports a proxy's error page."""
+    w, x, contexts = gaussian(rng, 8, 16), gaussian(rng, 3, 16), []
+
+    def fail_once(*_):
+        server.tap.reset()
+        yield b""
+        contexts[0].abort(grpc.StatusCode.UNAVAILABLE, "bad gateway")
+
+    with server.connect(level=level) as client:
+        matrix = client.upload(w, pads=pads)
+        wanted = matrix(x)
+        server.tap.on_request = lambda _, context: contexts.append(context)
+        server.tap.on_reply = fail_once
+        np.testing.assert_array_equal(matrix(x), wanted)
         assert client.stats.retries == 1
 
 

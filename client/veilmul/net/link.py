@@ -63,10 +63,15 @@ class Stream:
         tally.counts["bytes_sent"] += len(message)
         self._outbox.put(message)
 
-    def receive(self, tally: Tally) -> Bytes:
+    def receive(self, tally: Tally, *, may_be_empty: bool = False) -> Bytes:
+        """The next reply's values. Only the receipt for a part of an upload `may_be_empty`."""
         self.deadline = deadline = time.monotonic() + self.patience
         try:
             message = next(self._replies)
+            if not (message or may_be_empty):
+                # gRPC may make up an empty message as a call fails, and an outage is not a lie.
+                next(self._replies)
+                raise IntegrityError("a reply is empty")
         except StopIteration:
             raise IntegrityError("the server ended the stream with replies outstanding") from None
         except grpc.RpcError as error:

@@ -70,9 +70,9 @@ class StoredMatrix(Stored):
                 for length in self._lengths:
                     stream.send(self._spool.read(length), tally)
                     if stream.unanswered == _PARTS_IN_FLIGHT:
-                        stream.receive(tally)
+                        stream.receive(tally, may_be_empty=True)
                 while stream.unanswered:
-                    stream.receive(tally)
+                    stream.receive(tally, may_be_empty=True)
             except MatrixMissing:
                 raise IntegrityError(
                     "the server answered an upload as if it were a product"

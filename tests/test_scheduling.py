@@ -1,6 +1,8 @@
 """Who gets the device next. Each test holds it, fills the queue, and then reads the order."""
 
 import contextlib
+import gc
+import weakref
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -19,6 +21,7 @@ from rig import (
     until,
     words_of,
 )
+from veilmul_common import wire
 from veilmul_common.veilmul_pb2 import PRIORITY_BATCH, PRIORITY_NORMAL, PRIORITY_URGENT
 from veilmul_server import policy
 from veilmul_server.policy import FairPolicy, Task
@@ -119,6 +122,48 @@ def test_cancelled_and_expired_work_is_dropped_and_frees_its_place(held):
     kept[-1].send(held.matrix.product(5, TOO_MANY_TO_MERGE))
     until(lambda: held.depth == 3)
     assert held.order(*kept) == [1, 2, 5]
+
+
+@pytest.mark.parametrize(
+    "ending", ["cancelled when idle", "cancelled in the queue", "refused", "out of memory"]
+)
+def test_a_stream_that_ends_frees_its_request_without_the_collector(
+    held, monkeypatch, request, ending
+):
+    """Full collections are rare with torch loaded, and a request can take many megabytes."""
+    received, unframe = [], wire.unframe
+
+    def watched(*arguments):
+        values, header = unframe(*arguments)
+        received.append(weakref.ref(values))
+        return values, header
+
+    def run_out(_):
+        raise MemoryError
+
+    monkeypatch.setattr(wire, "unframe", watched)
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    if ending == "refused":
+        assert held.stream("a").refusal(held.matrix.product(rows=0)) == StatusCode.INVALID_ARGUMENT
+    else:
+        stream = held.add("a", 1)
+        if ending == "out of memory":
+            held.engine.before_product = run_out
+            held.engine.free.set()
+            assert stream.refusal() == StatusCode.RESOURCE_EXHAUSTED
+        elif ending == "cancelled when idle":
+            held.order(stream)
+            stream.call.cancel()
+            for _ in range(50):  # gRPC tells a handler of this in one of two ways, by a race
+                with held.stream("a") as stream:
+                    stream.ask(held.matrix.product())
+                    stream.call.cancel()
+        else:
+            stream.call.cancel()
+            until(lambda: not held.server._service._scheduler._waiting[0].wanted())
+            held.engine.free.set()
+    until(lambda: received and all(values() is None for values in received), seconds=10)
 
 
 def test_a_full_queue_refuses_only_its_own_tenant_and_class_and_the_sdk_backs_off(held, rng):

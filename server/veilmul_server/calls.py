@@ -57,8 +57,9 @@ class Calls:
 
         try:
             yield
-        except grpc.RpcError:  # the client went away
-            return
+        except grpc.RpcError as error:  # the client went away
+            # gRPC keeps the error in a cycle, where its frames would hold the last messages.
+            error.__traceback__ = None
         except Refusal as refusal:
             abort(refusal.code, str(refusal), final=refusal.final)
         except DecodeError:

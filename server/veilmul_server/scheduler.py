@@ -57,7 +57,10 @@ class Scheduler:
             self._lead(task)
         if isinstance(task.outcome, np.ndarray):
             return task.outcome
-        raise task.outcome or Abandoned()
+        try:
+            raise task.outcome or Abandoned()
+        finally:
+            task.outcome = None  # its traceback holds the task, so this would be a cycle
 
     def _is_full_for(self, task: Task) -> bool:
         """Bounded for each tenant and class, so that no bulk job can shut others out."""

@@ -282,7 +282,8 @@ def soak_client(endpoint, seed, until, failures):
 @pytest.mark.slow
 @pytest.mark.timeout(1200)
 def test_32_clients_get_no_wrong_result_and_memory_stays_flat(long):
-    seconds, failures, sizes = 600 if long else 60, [], []
+    # The server's heaps take about a minute to reach their size, and a leak shows only after that.
+    seconds, failures, sizes = 600 if long else 120, [], []
     with EmbeddedServer() as server:
         sides = psutil.Process(os.getpid()), psutil.Process(server.process.pid)
         until = time.monotonic() + seconds

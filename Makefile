@@ -1,4 +1,5 @@
 PYTHON ?= python3
+OUT ?= build/gpu
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 # Generated code refuses runtimes older than its generator, so the generator stays old.
@@ -8,7 +9,7 @@ PROTOC := .venv-protoc/bin/python -m grpc_tools.protoc -Iproto proto/veilmul_com
 TOOLS := $(CURDIR)/.venv-tools
 export PATH := $(PATH):$(TOOLS)/bin:$(TOOLS)/npm/node_modules/.bin:/usr/sbin
 
-.PHONY: demo demo-attention test test-slow lint proto proto-check tools
+.PHONY: demo demo-attention test test-slow gpu lint constraints proto proto-check tools
 
 demo: .venv/demo-installed
 	$(BIN)/python examples/currency_risk.py
@@ -17,10 +18,14 @@ demo-attention: .venv/train-installed
 	$(BIN)/python examples/attention/private_digits.py
 
 test: .venv/dev-installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-slow: .venv/dev-installed
 	$(BIN)/pytest -m slow
+
+# Installs nothing: PYTHON names an environment that has the libraries. STEPS picks some steps.
+gpu:
+	$(PYTHON) scripts/gpu.py --out "$(OUT)" $(STEPS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

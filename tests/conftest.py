@@ -9,7 +9,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from harness import TappedServer
+from support.harness import TappedServer
 
 settings.register_profile(
     "seeded",

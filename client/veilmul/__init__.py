@@ -7,9 +7,9 @@ from veilmul.hosted.pins import ModelChangedError
 from veilmul.matrix import Matrix
 from veilmul.net.channel import Endpoint
 from veilmul.net.status import ServerStatus
-from veilmul.stats import Stats
+from veilmul.support.stats import Stats
 from veilmul_common.errors import InputError, IntegrityError, UnavailableError, VeilmulError
-from veilmul_common.manifest import UnsafeModelError
+from veilmul_common.models.manifest import UnsafeModelError
 
 __all__ = [
     "Client",

@@ -7,14 +7,14 @@ import torch
 from numpy.typing import NDArray
 
 from veilmul.client import Client
-from veilmul.progress import progress
-from veilmul.scheme import PadChoice
-from veilmul.secret.product import bucket
+from veilmul.secret.pads.catalog import PadChoice
+from veilmul.support.progress import progress
 from veilmul_common.attention.marks import Region, Span
 from veilmul_common.attention.recipe import ASSET, Recipe, validated
 from veilmul_common.attention.samples import Encoder, Example, collate
 from veilmul_common.errors import InputError
 from veilmul_common.models.faults import deferred_errors, note_fault
+from veilmul_common.protocol.shapes import bucket
 
 __all__ = ["Classifier", "Example", "Region", "Span"]
 
@@ -22,8 +22,11 @@ _POSITIONS_AT_ONCE = 4096
 
 
 class Classifier:
-    """The server learns how many examples there are (rounded up, at level 3), but not their
-    lengths or marks: each one is padded to the model's full length."""
+    """A hosted attention model that gives each example's probability for each label.
+
+    The server learns how many examples there are (rounded up, at level 3), but not their lengths or
+    marks: each one is padded to the model's full length.
+    """
 
     def __init__(
         self, client: Client, name: str, *, root: str | None = None, pads: PadChoice = "auto"

@@ -1,7 +1,6 @@
 """Connecting to a server."""
 
 import dataclasses
-import importlib.util
 import math
 import os
 from collections.abc import Sequence
@@ -10,22 +9,23 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from veilmul import arrays
+from veilmul.core.scheme import Precision
+from veilmul.core.session import Session, SessionOptions
+from veilmul.core.upload import upload_matrix
 from veilmul.hosted.listing import ModelInfo, list_models
 from veilmul.matrix import Matrix
 from veilmul.net.channel import Endpoint, Pem
-from veilmul.net.link import Link
 from veilmul.net.status import ServerStatus, describe
 from veilmul.offload.options import Options, Placement
-from veilmul.options import require_choice, require_count, require_flag
-from veilmul.scheme import PadChoice, Precision
 from veilmul.secret.keys import Keys
-from veilmul.session import Session
-from veilmul.stats import Stats
-from veilmul.upload import upload_matrix
+from veilmul.secret.pads.catalog import PadChoice
+from veilmul.support import arrays
+from veilmul.support.arguments import require_choice, require_count, require_flag
+from veilmul.support.stats import Stats
 from veilmul_common import veilmul_pb2 as pb
 from veilmul_common.errors import InputError
-from veilmul_common.network import Address
+from veilmul_common.extras import require_extra
+from veilmul_common.protocol.network import Address
 from veilmul_common.sizes import parse_size
 
 if TYPE_CHECKING:
@@ -185,8 +185,7 @@ class Client:
             raise InputError(
                 f"unchecked=True shows the server your inputs; level {self.level} forbids it"
             )
-        if not importlib.util.find_spec("torch"):
-            raise InputError("hosted models need Veilmul's [torch] extra installed")
+        require_extra("torch", "a hosted model")
         from veilmul.hosted.loading import load_model
 
         return load_model(self._session, name, root, pads, unchecked=unchecked)
@@ -212,7 +211,13 @@ class Client:
         raise TypeError("a Client cannot be copied or pickled: connect again in each process")
 
     def __repr__(self) -> str:
-        return f"Client({self.address!r}, level={self.level}{', closed' * self.closed})"
+        state = ", closed" if self.closed else ""
+        return f"Client({self.address!r}, level={self.level}{state})"
+
+
+def session_of(client: Client) -> Session:
+    """The state behind a client, for the parts of Veilmul that are built on it."""
+    return client._session
 
 
 def connect(
@@ -263,12 +268,16 @@ def connect(
     )
     endpoint = Endpoint(dialled, ca, cert, token, insecure)
     dealer_endpoint = _dealer_endpoint(dealer, endpoint)
-    session = Session(Link(endpoint, timeout), level, keys, _PRIORITIES[priority], limit)
+    session = Session(
+        SessionOptions(
+            endpoint, dealer_endpoint, level, keys, _PRIORITIES[priority], timeout, limit
+        )
+    )
     try:
         server = describe(session.link, hello)
-        if dealer_endpoint:
-            session.add_dealer(link := Link(dealer_endpoint, timeout))
-            if describe(link, pb.DescribeRequest()).deployment == server.deployment:
+        if session.dealer:
+            dealer_status = describe(session.dealer, pb.DescribeRequest())
+            if dealer_status.deployment == server.deployment:
                 raise InputError(_ONE_DEPLOYMENT)
     except BaseException:
         session.close()

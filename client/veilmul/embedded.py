@@ -1,25 +1,27 @@
 """A real server in a child process, for trying Veilmul out and for tests."""
 
 import contextlib
-import importlib.util
 import json
 import os
 import subprocess
 import sys
 from typing import Any, Self
 
-from veilmul.client import Client, connect
+from veilmul.client import Client, connect, session_of
 from veilmul.net.channel import Endpoint
-from veilmul.options import require_flag
+from veilmul.support.arguments import require_flag
 from veilmul_common.errors import InputError, UnavailableError
+from veilmul_common.extras import require_extra
 
 
 class EmbeddedServer:
-    """On loopback, with TLS and a token made for the occasion. It ends when this process does."""
+    """A server in a child process.
+
+    On loopback, with TLS and a token made for the occasion. It ends when this process does.
+    """
 
     def __init__(self, module: str = "veilmul_server.embedded", /, **settings: Any) -> None:
-        if not all(map(importlib.util.find_spec, ("torch", "pydantic_settings", "grpc_health"))):
-            raise UnavailableError("a local server needs Veilmul's [server] extra installed")
+        require_extra("server", "a local server", UnavailableError)
         # Settings meant for a deployed server must not reach this one. Its idle threads sleep,
         # because spinning ones would take the client's cores.
         environment = {k: v for k, v in os.environ.items() if not k.startswith("VEILMUL_")}
@@ -75,6 +77,5 @@ def local(
         server = servers.enter_context(EmbeddedServer(**settings))
         second = servers.enter_context(EmbeddedServer(**settings)).endpoint if dealer else None
         client = server.connect(dealer=second, **options)
-        client._session.embedded = True
-        client._session.at_close(servers.pop_all().close)
+        session_of(client).own_server(servers.pop_all().close)
     return client

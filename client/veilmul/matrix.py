@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any, Literal, Self, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from veilmul import arrays
-from veilmul.remote import Remote
-from veilmul.scheme import PadKind
+from veilmul.core.remote import RemoteMatrix
+from veilmul.secret.pads.source import PadKind
+from veilmul.support import arrays
 
 if TYPE_CHECKING:
     import torch
@@ -16,19 +16,20 @@ if TYPE_CHECKING:
 class Matrix:
     """A matrix `w` on the server. Calling it gives `x @ w.T`, masked and checked. Thread-safe."""
 
-    def __init__(self, remote: Remote, dtype: np.dtype[Any]) -> None:
+    def __init__(self, remote: RemoteMatrix, dtype: np.dtype[Any]) -> None:
         self._remote = remote
         self._dtype = dtype
 
     @property
     def shape(self) -> tuple[int, int]:
         """(outputs, inputs)"""
-        return self._remote.scheme.outputs, self._remote.scheme.inputs
+        shape = self._remote.scheme.shape
+        return shape.outputs, shape.inputs
 
     @property
     def pads(self) -> PadKind:
         """Where the one-time pads come from; "none" at levels 0 and 1."""
-        return self._remote.scheme.pads
+        return self._remote.scheme.pads.name
 
     @property
     def precision(self) -> Literal["standard", "high"]:
@@ -37,7 +38,7 @@ class Matrix:
     @property
     def hidden(self) -> bool:
         """Whether the server holds only an encryption of the matrix."""
-        return self._remote.scheme.hidden
+        return self._remote.scheme.shape.hidden
 
     @overload
     def __call__(self, x: "torch.Tensor") -> "torch.Tensor": ...
@@ -61,7 +62,7 @@ class Matrix:
         self._remote.multiply(rows, out)
         result = out.reshape(*rows.leading, self.shape[0])
         if is_tensor:
-            from veilmul.tensors import like_tensor
+            from veilmul.support.tensors import like_tensor
 
             return like_tensor(result, x)
         return result.astype(dtype, copy=False) if dtype.kind == "f" else result

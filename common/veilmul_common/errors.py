@@ -6,12 +6,12 @@ class VeilmulError(Exception):
 
 
 class InputError(VeilmulError, ValueError):
-    """An argument or a file was refused. Nothing is lost, and the client stays usable."""
+    """The error for a refused argument or file. Nothing is lost; the client stays usable."""
 
 
 class IntegrityError(VeilmulError):
-    """A server's answer was wrong. The client has discarded its secrets and is closed."""
+    """The error for a wrong answer. The client has discarded its secrets and is closed."""
 
 
 class UnavailableError(VeilmulError):
-    """The server could not be reached, refused the call, or did not answer in time."""
+    """The error for a server that cannot be reached, refuses, or does not answer in time."""

@@ -22,7 +22,9 @@ EMPTY_ROOT = hashlib.sha256(b"\x02").digest()
 _BITS = 256
 
 
-class Step(NamedTuple):
+class ProofStep(NamedTuple):
+    """One level of a proof: the bit that a node splits on, and the other child's hash."""
+
     bit: int
     sibling: bytes
 
@@ -35,6 +37,8 @@ class _Node(NamedTuple):
 
 
 class MerkleTree:
+    """A set of named values under one root, which can prove each of them."""
+
     def __init__(self) -> None:
         self._top: _Node | None = None
 
@@ -55,11 +59,13 @@ class MerkleTree:
             rest = _join(node.bit, rest, other) if rest else other
         self._top = rest
 
-    def proof(self, key: str) -> list[Step]:
+    def proof(self, key: str) -> list[ProofStep]:
         """From the leaf up."""
         place = _place(key)
         *path, _ = self._path(key)
-        return [Step(n.bit, n.children[1 - _side(place, n.bit)].digest) for n in reversed(path)]
+        return [
+            ProofStep(n.bit, n.children[1 - _side(place, n.bit)].digest) for n in reversed(path)
+        ]
 
     def _path(self, key: str) -> list[_Node]:
         place, path = _place(key), [self._top] if self._top else []
@@ -70,7 +76,7 @@ class MerkleTree:
         return path
 
 
-def verify(root: bytes, key: str, value: "Buffer", proof: Iterable[Step]) -> None:
+def verify(root: bytes, key: str, value: "Buffer", proof: Iterable[ProofStep]) -> None:
     """Raise IntegrityError unless the tree with this root has `value` under `key`."""
     node = _leaf(key, value)
     for bit, sibling in proof:

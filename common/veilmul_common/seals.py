@@ -15,14 +15,18 @@ from pydantic import Field
 
 from veilmul_common.attention.recipe import Digest, Record, validated
 from veilmul_common.errors import InputError, IntegrityError
+from veilmul_common.files import replacing
 from veilmul_common.merkle import MerkleTree
-from veilmul_common.tables import Table, printable, replacing
+from veilmul_common.tables import Table
 from veilmul_common.tables.differences import unmatched
 from veilmul_common.tables.grid import require_bytes
 from veilmul_common.tables.names import quoted
+from veilmul_common.text import printable
 
 
 class Seal(Record):
+    """A table's root and the hash of each row, by which a later change can be named."""
+
     format: Literal[1] = 1
     root: Digest
     columns: list[str]
@@ -79,6 +83,8 @@ class Seal(Record):
 
 
 class Change(NamedTuple):
+    """One row in which a table differs from its seal."""
+
     kind: Literal["changed", "added", "removed", "moved"]
     before: int | None
     """The row's number when it was sealed."""

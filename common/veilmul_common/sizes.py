@@ -1,10 +1,19 @@
-"""Sizes in bytes, as people write them."""
+"""Sizes: rounding them up, and reading and writing them as people do."""
 
 import re
 
 from veilmul_common.errors import InputError
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?)b?|b?)", re.I | re.A)
+
+
+def ceil_div(count: int, size: int) -> int:
+    """How many pieces of `size` it takes to hold `count`."""
+    return (count + size - 1) // size
+
+
+def round_up(count: int, multiple: int) -> int:
+    return ceil_div(count, multiple) * multiple
 
 
 def parse_size(size: int | float | str, name: str) -> int:

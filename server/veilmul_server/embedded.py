@@ -6,11 +6,11 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from veilmul_server import logs
-from veilmul_server.certificates import Authority
+from veilmul_server.identity.certificates import Authority
+from veilmul_server.identity.tenants import Tenants
+from veilmul_server.runtime import logs
 from veilmul_server.server import Server
-from veilmul_server.settings import Settings
-from veilmul_server.tenants import Tenants
+from veilmul_server.settings import ServerSettings
 
 
 def serve(
@@ -21,7 +21,7 @@ def serve(
     token = tenants.add_token("local", streams=1024)
     identity = authority.server(["127.0.0.1"])
     server = Server(
-        Settings(**{"listen": "127.0.0.1:0", **settings}),
+        ServerSettings(**{"listen": "127.0.0.1:0", **settings}),
         identity=identity,
         tenants=tenants,
         **parts,

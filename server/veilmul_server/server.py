@@ -1,7 +1,6 @@
 """Putting a server together, starting it and stopping it."""
 
 import contextlib
-import importlib.util
 import logging
 import threading
 import time
@@ -15,30 +14,30 @@ import psutil
 from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from veilmul_common import wire
-from veilmul_common.errors import InputError
-from veilmul_common.manifest import MODELS_SERVICE
-from veilmul_common.network import GRPC_OPTIONS
-from veilmul_server import listeners
-from veilmul_server.access import Access
-from veilmul_server.calls import Calls
-from veilmul_server.certificates import Identity
+from veilmul_common.extras import require_extra
+from veilmul_common.models.manifest import MODELS_SERVICE
+from veilmul_common.protocol import wire
+from veilmul_common.protocol.network import GRPC_OPTIONS
 from veilmul_server.engine import Engine
 from veilmul_server.engine.selftest import choose_device, choose_engine
-from veilmul_server.gate import Gate
-from veilmul_server.health import Health
-from veilmul_server.heaps import share_heaps
 from veilmul_server.hosting.catalog import Catalog
 from veilmul_server.hosting.service import ModelService
-from veilmul_server.logs import fields
-from veilmul_server.metrics import Metrics
-from veilmul_server.policy import FairPolicy
-from veilmul_server.scheduler import Scheduler
-from veilmul_server.service import Service
-from veilmul_server.settings import Settings
-from veilmul_server.store import Store
-from veilmul_server.tenants import Tenants
-from veilmul_server.tiers import Budgets
+from veilmul_server.identity.access import Access
+from veilmul_server.identity.certificates import Identity
+from veilmul_server.identity.tenants import Tenants
+from veilmul_server.rpc import listeners
+from veilmul_server.rpc.calls import Calls
+from veilmul_server.rpc.gate import Gate
+from veilmul_server.rpc.health import Health
+from veilmul_server.rpc.service import Service
+from veilmul_server.runtime.heaps import share_heaps
+from veilmul_server.runtime.logs import fields
+from veilmul_server.runtime.metrics import Metrics
+from veilmul_server.scheduling.policy import FairPolicy
+from veilmul_server.scheduling.scheduler import Scheduler
+from veilmul_server.settings import ServerSettings
+from veilmul_server.storage.store import Store
+from veilmul_server.storage.tiers import Budgets
 
 _log = logging.getLogger(__name__)
 
@@ -49,11 +48,14 @@ _CATALOG_SECONDS = 5.0
 
 
 class Server:
-    """Serving from the moment that it is made. The keywords replace what `settings` would give."""
+    """A running server.
+
+    Serving from the moment that it is made. The keywords replace what `settings` would give.
+    """
 
     def __init__(
         self,
-        settings: Settings,
+        settings: ServerSettings,
         *,
         engine: Engine | None = None,
         identity: Identity | None = None,
@@ -173,17 +175,16 @@ def _repeat(chore: Callable[[], None], seconds: float) -> threading.Event:
     return stopped
 
 
-def _engine(settings: Settings) -> Engine:
+def _engine(settings: ServerSettings) -> Engine:
     if not settings.ray:
         return choose_engine(settings.device)
-    if not importlib.util.find_spec("ray"):
-        raise InputError("--ray needs Veilmul's [ray] extra installed")
+    require_extra("ray", "--ray")
     from veilmul_server.engine.sharded import ShardedEngine
 
     return ShardedEngine(settings.ray, settings.device)
 
 
-def _budgets(settings: Settings, engine: Engine) -> Budgets:
+def _budgets(settings: ServerSettings, engine: Engine) -> Budgets:
     # The rest of the device is for products in progress, and on a CPU for the host tier too.
     device_share = 0.5 if engine.device_name.endswith("CPU") else 0.8
     return Budgets(

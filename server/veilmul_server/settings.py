@@ -16,8 +16,8 @@ from pydantic import (
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from veilmul_common.errors import InputError
-from veilmul_common.network import Address
-from veilmul_server.tenants import Size, describe_errors
+from veilmul_common.protocol.network import Address
+from veilmul_server.identity.tenants import Size, describe_errors
 
 Listen = Annotated[str, AfterValidator(lambda text: str(Address.parse(text)))]
 
@@ -26,8 +26,8 @@ Seconds = Annotated[float, Field(gt=0, le=1e9)]
 _PATHS = ("tls_cert", "tls_key", "client_ca", "tenants", "models", "spill_folder")
 
 
-class Settings(BaseSettings):
-    """Each is also a flag, whose help is the text below it."""
+class ServerSettings(BaseSettings):
+    """A server's settings. Each is also a flag, whose help is the text below it."""
 
     model_config = SettingsConfigDict(
         env_prefix="VEILMUL_", extra="forbid", env_ignore_empty=True, use_attribute_docstrings=True
@@ -95,12 +95,12 @@ class Settings(BaseSettings):
         return self
 
 
-def load_settings(config: Path | None, flags: dict[str, Any]) -> Settings:
+def load_settings(config: Path | None, flags: dict[str, Any]) -> ServerSettings:
     from_file = _read_config(config) if config else {}
-    from_variables = EnvSettingsSource(Settings)()
+    from_variables = EnvSettingsSource(ServerSettings)()
     given = {name: value for name, value in flags.items() if value is not None}
     try:
-        return Settings(**{**from_file, **from_variables, **given})
+        return ServerSettings(**{**from_file, **from_variables, **given})
     except ValidationError as error:
         raise InputError(describe_errors(error)) from None
 
@@ -110,7 +110,7 @@ def _read_config(path: Path) -> dict[str, Any]:
         values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"cannot read the config file {path}: {error}") from None
-    if unknown := values.keys() - Settings.model_fields.keys():
+    if unknown := values.keys() - ServerSettings.model_fields.keys():
         raise InputError(f"{path}: {min(unknown)!r} is not a setting")
     # Paths are relative to the file, so that its folder can be moved or mounted anywhere.
     return values | {name: path.parent / str(values[name]) for name in _PATHS if name in values}

@@ -9,8 +9,8 @@ from fractions import Fraction
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from veilmul.audit.observers import Observer, View
-from veilmul_common.jit import Array, Floats
+from veilmul.audit.observers import Observer, ServerView
+from veilmul_common.arrays import Array, Floats
 
 ATTEMPTS = ("rescaling", "zeros", "repeated calls", "low rank", "classifier")
 SUCCEEDS_FROM = 0.9
@@ -31,7 +31,7 @@ def attack(observe: Observer, random: np.random.Generator) -> dict[str, float]:
     data[0] = second[0] = 0
     seen, seen_again, seen_either = observe([data, second, either])
     guesses = [_rescaled(integers, seen.plain_bits) for integers in _readings(seen)]
-    difference = _integers(View(seen.words - seen_again.words, seen.plain_bits))
+    difference = _integers(ServerView(seen.words - seen_again.words, seen.plain_bits))
     differs = np.abs(difference).max(axis=1) > 2 * _NEARLY_ZERO
     scores = (
         max(_likeness(guess, data) for guess in guesses),
@@ -43,14 +43,14 @@ def attack(observe: Observer, random: np.random.Generator) -> dict[str, float]:
     return dict(zip(ATTEMPTS, map(float, scores), strict=True))
 
 
-def _integers(view: View) -> Array:
+def _integers(view: ServerView) -> Array:
     """The plaintext's bits, rounded and centred."""
     spare = 64 - view.plain_bits
     return (view.words + np.uint64(1 << (spare - 1))).view(np.int64) >> spare
 
 
-def _readings(view: View) -> list[Array]:
-    return [_integers(view), _integers(View(view.words - view.words[0], view.plain_bits))]
+def _readings(view: ServerView) -> list[Array]:
+    return [_integers(view), _integers(ServerView(view.words - view.words[0], view.plain_bits))]
 
 
 def _rescaled(integers: Array, bits: int) -> Array:
@@ -94,7 +94,7 @@ def _low_rank_share(guess: Array) -> float:
     return energy[:_RANK].sum() / energy.sum()
 
 
-def _told_apart(view: View, labels: Array) -> float:
+def _told_apart(view: ServerView, labels: Array) -> float:
     """Trained on the bits of half the rows, and scored on the others."""
     bits = np.unpackbits(np.ascontiguousarray(view.words[:, :16]).view(np.uint8), axis=1)
     half = len(labels) // 2

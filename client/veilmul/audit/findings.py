@@ -3,7 +3,6 @@
 import dataclasses
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -13,17 +12,20 @@ from veilmul.audit.modes import Claim, Stage
 from veilmul.audit.pictures import Picture, photograph
 from veilmul.audit.tap import Tap
 from veilmul.net.channel import Endpoint
-from veilmul.progress import progress
+from veilmul.support.progress import progress
+from veilmul_common import __version__
 
 
 @dataclass(frozen=True)
 class Findings:
+    """All that one audit found."""
+
     version: str
     time: str
     claims: list[Claim]
     pictures: list[Picture]
     attempts: list[privacy.Outcome]
-    tampering: list[tampering.Tally]
+    tampering: list[tampering.TamperCounts]
 
     @property
     def passed(self) -> bool:
@@ -68,4 +70,4 @@ def run_audit(server: Endpoint, dealer: Endpoint, trials: int) -> Findings:
         ),
     ]
     now = datetime.now(UTC).isoformat(timespec="seconds")
-    return Findings(version("veilmul"), now, claims, pictures, attempts, tallies)
+    return Findings(__version__, now, claims, pictures, attempts, tallies)

@@ -6,26 +6,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from veilmul.audit.modes import Mode, Stage
+from veilmul.audit.modes import Mode, Stage, params_of
 from veilmul.secret import entropy
-from veilmul_common import words
-from veilmul_common.jit import Array, Words
-from veilmul_common.params import VISIBLE
+from veilmul_common.arrays import Array, Words
+from veilmul_common.protocol import words
+from veilmul_common.protocol.params import VISIBLE
 
 
-class View(NamedTuple):
-    """Each value at the top of a word, and how many bits of it would be the plaintext."""
+class ServerView(NamedTuple):
+    """What a server got: each value at the top of a word, and the plaintext's bits."""
 
     words: Words
     plain_bits: int
 
 
-Observer = Callable[[list[Array]], list[View]]
+Observer = Callable[[list[Array]], list[ServerView]]
 """Sends some batches, in separate calls of one client, and returns what arrived for each."""
 
 
 def of_inputs(stage: Stage, mode: Mode) -> Observer:
-    def observe(batches: list[Array]) -> list[View]:
+    def observe(batches: list[Array]) -> list[ServerView]:
         views = []
         with stage.connect(mode) as client:
             w = np.ones((2, batches[0].shape[1]))
@@ -39,14 +39,14 @@ def of_inputs(stage: Stage, mode: Mode) -> Observer:
                     request, values = seen[-1]  # a retry or a restored matrix would come first
                     product = request.product
                     rows.append(words.unpack(values, product.word_bytes, product.rows)[: len(part)])
-                views.append(View(np.vstack(rows), matrix._remote.scheme.params.plain_bits))
+                views.append(ServerView(np.vstack(rows), params_of(matrix).plain_bits))
         return views
 
     return observe
 
 
 def of_matrix(stage: Stage, level: int) -> Observer:
-    def observe(matrices: list[Array]) -> list[View]:
+    def observe(matrices: list[Array]) -> list[ServerView]:
         views = []
         with stage.connect(Mode(level)) as client:
             for w in matrices:
@@ -65,7 +65,9 @@ def of_matrix(stage: Stage, level: int) -> Observer:
                     column += 0 if row else part.columns
                 # An entry is in a word's low bits, hidden or not.
                 views.append(
-                    View(stored[: len(w)] << np.uint64(64 - VISIBLE.plain_bits), VISIBLE.plain_bits)
+                    ServerView(
+                        stored[: len(w)] << np.uint64(64 - VISIBLE.plain_bits), VISIBLE.plain_bits
+                    )
                 )
         return views
 
@@ -75,11 +77,11 @@ def of_matrix(stage: Stage, level: int) -> Observer:
 def weakened(plain: Observer, *, reused_pad: bool) -> Observer:
     """A control: what was really sent unmasked, times a secret α, and perhaps plus one pad."""
 
-    def observe(batches: list[Array]) -> list[View]:
+    def observe(batches: list[Array]) -> list[ServerView]:
         alpha, views = np.uint64(secrets.randbits(64) | 1), plain(batches)
         pad = entropy.uniform_words(1, batches[0].shape[1]) << np.uint64(64 - views[0].plain_bits)
         return [
-            View(view.words * alpha + pad * np.uint64(reused_pad), view.plain_bits)
+            ServerView(view.words * alpha + pad * np.uint64(reused_pad), view.plain_bits)
             for view in views
         ]
 

@@ -1,15 +1,19 @@
 """A photograph through the protocol: what the server sees, and what a slightly wrong key gives."""
 
-from typing import Any, NamedTuple
-from unittest import mock
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from skimage import data, metrics
 
 from veilmul.audit import observers
 from veilmul.audit.modes import Claim, Mode, Stage
+from veilmul.core.scheme import Scheme
+from veilmul.core.session import Session
+from veilmul.secret.encoding import Codec
 from veilmul.secret.masking import Mask
-from veilmul_common.jit import Array, Bytes, Floats, Words
+from veilmul_common.arrays import Array, Bytes, Floats, Words
+from veilmul_common.protocol.params import Params
 
 _MODE = Mode(2, "lattice")
 _UNCORRELATED = 0.02  # ten deviations of chance
@@ -17,6 +21,8 @@ _ALIKE = 0.99  # in SSIM, where 1 is the same picture
 
 
 class Picture(NamedTuple):
+    """One image in the audit's report, with its likeness to the original."""
+
     title: str
     values: Floats
     """From 0 to 1."""
@@ -57,22 +63,33 @@ def photograph(stage: Stage, random: np.random.Generator) -> tuple[list[Picture]
 def _round_trip(stage: Stage, image: Floats, random: np.random.Generator) -> tuple[Floats, Floats]:
     """The server rotates the rows, and they are rotated back here: with the right α and another."""
     rotation = np.linalg.qr(random.standard_normal((image.shape[1],) * 2))[0]
-    remove, misread = Mask.remove, []
-    with stage.connect(_MODE) as client:
+    misread: list[Array] = []
+
+    class Misreading(Session):
+        def new_mask(self, scheme: Scheme) -> Mask:
+            alpha = self.options.keys.alpha
+            return _TwoReadings(scheme.params, alpha, scheme.shape.outputs, misread.append)
+
+    with stage.connect_with(Misreading, _MODE) as client:
         matrix = client.upload(rotation, pads=_MODE.pads, precision="standard", input_scale=1)
-        alpha = client._session.alpha
-        wrong = Mask(matrix._remote.scheme.params, (alpha + alpha // 1000) | 1)
-
-        def remove_twice(
-            mask: Mask, z: Bytes, pads: Words, r: Words, y: Array, *rest: Any
-        ) -> Words:
-            misread.append(np.empty(y.shape, np.int64))
-            remove(wrong, z, pads, r, misread[-1])
-            return remove(mask, z, pads, r, y, *rest)
-
-        with mock.patch.object(Mask, "remove", remove_twice):
-            rotated = np.vstack([matrix(rows) for rows in np.split(image, 16)])
+        rotated = np.vstack([matrix(rows) for rows in np.split(image, 16)])
     return rotated @ rotation, np.vstack(misread) @ rotation
+
+
+class _TwoReadings(Mask):
+    """A real mask, which also reports what each reply would have given with a slightly wrong α."""
+
+    def __init__(
+        self, params: Params, alpha: int, outputs: int, report: Callable[[Array], None]
+    ) -> None:
+        super().__init__(params, alpha, outputs)
+        self._wrong, self._report = Mask(params, (alpha + alpha // 1000) | 1, outputs), report
+
+    def remove_to_floats(
+        self, z: Bytes, pads: Words, r: Words, codec: Codec, row_units: Floats, out: Array
+    ) -> Words:
+        self._report(self._wrong.remove(z, pads, r)[0])
+        return super().remove_to_floats(z, pads, r, codec, row_units, out)
 
 
 def _stretched(values: Array) -> Floats:

@@ -12,6 +12,8 @@ from veilmul.audit.observers import Observer
 
 
 class Outcome(NamedTuple):
+    """The scores of all recovery attempts on one subject under one protection."""
+
     subject: str
     protection: str
     must_resist: bool

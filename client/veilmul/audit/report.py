@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from veilmul.audit.attempts import ATTEMPTS, FAILS_BELOW, SUCCEEDS_FROM
 from veilmul.audit.findings import Findings
 from veilmul.audit.pictures import Picture
-from veilmul.audit.tampering import KINDS, Tally
+from veilmul.audit.tampering import KINDS, TamperCounts
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
@@ -41,7 +41,7 @@ def page(findings: Findings) -> str:
         ),
     )
     lies = _table(
-        [field.name.replace("_", " ") for field in dataclasses.fields(Tally)],
+        [field.name.replace("_", " ") for field in dataclasses.fields(TamperCounts)],
         ([t.mode, *(f"{n:,}" for n in dataclasses.astuple(t)[1:])] for t in findings.tampering),
     )
     claims = "".join(

@@ -8,17 +8,22 @@ from dataclasses import dataclass
 import numpy as np
 
 import veilmul
-from veilmul.audit.modes import MODES, Mode, Stage
-from veilmul.scheme import Precision
-from veilmul_common.jit import Array, Bytes
+from veilmul.audit.modes import MODES, Mode, Stage, params_of
+from veilmul.core.scheme import Precision
+from veilmul.core.session import Session
+from veilmul_common.arrays import Array, Bytes
+from veilmul_common.sizes import ceil_div
 
 _OUTPUTS, _INPUTS, _ROWS = 12, 40, 4
 _PRECISIONS: tuple[Precision, ...] = ("standard", "high")
 
 
 @dataclass
-class Tally:
-    """`harmless` lies changed only bits that are rounded away, and the result was still right."""
+class TamperCounts:
+    """How the false and the honest replies of one mode fared.
+
+    `harmless` lies changed only bits that are rounded away, and the result was still right.
+    """
 
     mode: str
     tampered: int = 0
@@ -30,7 +35,10 @@ class Tally:
 
 
 class Liar:
-    """Each public method is one kind of lie. It takes a reply with a row of bytes for each row."""
+    """A maker of false replies.
+
+    Each public method is one kind of lie. It takes a reply with a row of bytes for each row.
+    """
 
     def __init__(self, random: np.random.Generator, word_bytes: int) -> None:
         self._random, self._word_bytes = random, word_bytes
@@ -89,13 +97,20 @@ class Liar:
 KINDS = [name for name in vars(Liar) if not name.startswith("_")]
 
 
+class _ForgivingSession(Session):
+    """A real client closes at the first lie. This one goes on, which only helps the liar."""
+
+    def end_after(self, failed_check: veilmul.IntegrityError) -> None:
+        pass
+
+
 def tamper(
     stage: Stage, random: np.random.Generator, trials: int, advance: Callable[[float], None]
-) -> list[Tally]:
-    each = -(-trials // (len(MODES) * len(_PRECISIONS)))
+) -> list[TamperCounts]:
+    each = ceil_div(trials, len(MODES) * len(_PRECISIONS))
     tallies = []
     for mode in MODES:
-        tallies.append(tally := Tally(str(mode)))
+        tallies.append(tally := TamperCounts(str(mode)))
         for precision in _PRECISIONS:
             _lying_server(stage, mode, precision, random, each, tally)
             advance(1 / (len(MODES) * len(_PRECISIONS)))
@@ -108,14 +123,12 @@ def _lying_server(
     precision: Precision,
     random: np.random.Generator,
     trials: int,
-    tally: Tally,
+    tally: TamperCounts,
 ) -> None:
-    with stage.connect(mode) as client:
+    with stage.connect_with(_ForgivingSession, mode) as client:
         w = random.standard_normal((_OUTPUTS, _INPUTS))
         matrix = client.upload(w, pads=mode.pads, precision=precision)
-        # A real client closes at the first lie. This one goes on, which only helps the liar.
-        client._session.guarded = contextlib.nullcontext  # type: ignore[method-assign,assignment]
-        liar = Liar(random, matrix._remote.scheme.params.reply_bytes)
+        liar = Liar(random, params_of(matrix).reply_bytes)
 
         def remember(reply: Bytes) -> Bytes:
             liar.earlier = reply
@@ -131,9 +144,12 @@ def _lying_server(
         stage.server.falsify = None
 
 
-def _lying_in_set_up(stage: Stage, random: np.random.Generator) -> Tally:
+def _lying_in_set_up(stage: Stage, random: np.random.Generator) -> TamperCounts:
     """A false hint or a lying dealer, each with a client of its own that does close."""
-    tally, w = Tally("false hints and lying dealers"), random.standard_normal((_OUTPUTS, _INPUTS))
+    tally, w = (
+        TamperCounts("false hints and lying dealers"),
+        random.standard_normal((_OUTPUTS, _INPUTS)),
+    )
     x = np.vstack((np.zeros(_INPUTS), random.standard_normal(_INPUTS)))
     for mode in (mode for mode in MODES if mode.pads in ("lattice", "dealer")):
         liar = Liar(random, 5 if mode == (2, "dealer") else 8)
@@ -147,9 +163,7 @@ def _lying_in_set_up(stage: Stage, random: np.random.Generator) -> Tally:
 def _set_up_and_run(
     stage: Stage, mode: Mode, w: Array, x: Array, lie: Callable[[Bytes], Bytes] | None
 ) -> Array | None:
-    stage.dealer.falsify, stage.server.falsify = (
-        (lie, None) if mode.pads == "dealer" else (None, lie)
-    )
+    stage.dealer.falsify, stage.server.falsify = (lie, None) if mode.has_dealer else (None, lie)
     with stage.connect(mode) as client, contextlib.suppress(veilmul.IntegrityError):
         matrix = client.upload(w, pads=mode.pads, precision="standard")
         stage.server.falsify = None
@@ -164,7 +178,7 @@ def _attempt(matrix: veilmul.Matrix, x: Array) -> Array | None:
         return None
 
 
-def _count(tally: Tally, found: Array | None, honest: Array | None, wanted: Array) -> None:
+def _count(tally: TamperCounts, found: Array | None, honest: Array | None, wanted: Array) -> None:
     is_right = honest is not None and np.allclose(honest, wanted, atol=1e-2)
     tally.honest += 1
     tally.false_alarms += not is_right

@@ -11,17 +11,21 @@ import grpc
 
 from veilmul.net.channel import Endpoint
 from veilmul_common import veilmul_pb2 as pb
-from veilmul_common import wire
-from veilmul_common.jit import Bytes
-from veilmul_common.network import DO_NOT_RETRY, GRPC_OPTIONS
+from veilmul_common.arrays import Bytes
+from veilmul_common.protocol import wire
+from veilmul_common.protocol.network import DO_NOT_RETRY, GRPC_OPTIONS
 
 
 class Seen(NamedTuple):
+    """One request that passed a tap."""
+
     request: pb.Request
     values: Bytes
 
 
 class Tap:
+    """A proxy in front of a server, which can record requests and falsify replies."""
+
     def __init__(self, upstream: Endpoint) -> None:
         self.seen: list[Seen] | None = None
         self.greetings: list[bytes] = []

@@ -4,10 +4,12 @@ import queue
 from typing import Any, Self
 
 from veilmul.bench.harness import Bench
-from veilmul.stats import Stats
+from veilmul.support.stats import Stats
 
 
 class Echo:
+    """A connection to a server that only returns bytes: the floor for any call."""
+
     def __init__(self, bench: Bench) -> None:
         self._server = bench.start_server("veilmul_server.bench.echo")
         self._channel = self._server.endpoint.open()

@@ -17,12 +17,16 @@ from veilmul.bench.relay import relayed
 from veilmul.embedded import EmbeddedServer
 from veilmul.net.channel import Endpoint
 
+_PEAK_RESET = Path("/proc/self/clear_refs")
+
 Row = dict[str, Any]
 """Keys that end in `_s` hold seconds, and those in `_bytes` bytes. None is "not measured"."""
 
 
 @dataclass
-class Table:
+class ResultTable:
+    """One table of a benchmark's results."""
+
     title: str
     note: str
     rows: list[Row] = field(default_factory=list)
@@ -30,7 +34,10 @@ class Table:
 
 @dataclass(frozen=True)
 class Bench:
-    """A suite is a module in `suites` with `run(bench) -> Iterator[Table]`."""
+    """The setting of a benchmark: its server, its link and what the user asked for.
+
+    A suite is a module in `suites` with `run(bench) -> Iterator[ResultTable]`.
+    """
 
     endpoint: Endpoint
     server_cores: list[int]
@@ -55,6 +62,8 @@ class Bench:
 
 
 class Timing(NamedTuple):
+    """The seconds that some work took, on the clock and of this process's CPU."""
+
     wall: float
     cpu: float
 
@@ -99,17 +108,19 @@ def held_to(cores: list[int]) -> Iterator[None]:
 
 
 class MemoryWatch:
-    """How far the process's resident memory has peaked above what it was when this was made."""
+    """A watch on how far resident memory has peaked since the watch was made."""
 
     def __init__(self) -> None:
         gc.collect()
         ctypes.CDLL(None).malloc_trim(0)  # or what earlier cases freed would come free of charge
-        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-        self._start = self._peak()
+        self._start: int | None = None
+        with contextlib.suppress(OSError, IndexError):  # sandboxes such as gVisor keep no peak
+            _PEAK_RESET.write_text("5")
+            self._start = self._peak()
 
-    @property
-    def growth(self) -> int:
-        return self._peak() - self._start
+    def growth(self, beyond: int = 0) -> int | None:
+        """Less `beyond` bytes, or None where it cannot be measured."""
+        return None if self._start is None else max(0, self._peak() - self._start - beyond)
 
     @staticmethod
     def _peak() -> int:

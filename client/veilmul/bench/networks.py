@@ -13,6 +13,8 @@ _TAGS = 9
 
 
 class Vgg(nn.Module):
+    """A VGG image classifier of 13, 16 or 19 layers."""
+
     def __init__(self, depth: int) -> None:
         super().__init__()
         self.features, channels = nn.Sequential(), 3
@@ -38,7 +40,7 @@ class Vgg(nn.Module):
 
 
 class Crf(nn.Module):
-    """An encoder, then each position's score for each tag over the best path through it."""
+    """A sequence tagger: an encoder, then each tag's score over the best path through it."""
 
     def __init__(self, encoder: nn.Module, width: int) -> None:
         super().__init__()

@@ -9,10 +9,21 @@ import torch
 
 import veilmul
 from veilmul.bench.echo import Echo
-from veilmul.bench.harness import Bench, MemoryWatch, Row, Table, Timing, mean, median, time_calls
-from veilmul.scheme import PadChoice, Precision
-from veilmul_common.jit import Array
-from veilmul_common.params import RING_DEGREE
+from veilmul.bench.harness import (
+    Bench,
+    MemoryWatch,
+    ResultTable,
+    Row,
+    Timing,
+    mean,
+    median,
+    time_calls,
+)
+from veilmul.client import session_of
+from veilmul.core.scheme import Precision
+from veilmul.secret.pads.catalog import PadChoice
+from veilmul_common.arrays import Array
+from veilmul_common.protocol.params import RING_DEGREE
 
 NOTE = (
     "local is the faster of float32 NumPy and PyTorch. all-in counts pads, masking, transfer and "
@@ -24,6 +35,8 @@ NOTE = (
 
 @dataclass(frozen=True)
 class Case:
+    """One matrix, batch and mode to be timed."""
+
     outputs: int
     inputs: int
     rows: int = RING_DEGREE
@@ -47,10 +60,10 @@ def measure(bench: Bench, echo: Echo, case: Case) -> Row:
         before = client.stats
         shares_blocks = case.rows < RING_DEGREE
         if shares_blocks:  # or pads left over from the warm-up would come free
-            client._session.budget.make_room(1 << 62, prepared_too=True)
+            session_of(client).budget.drop_pads()
         timings = time_calls(lambda: matrix(x), seconds=3 * seconds)
         all_in = mean(timings) if shares_blocks else median(timings)
-        used, peak = client.stats - before, memory.growth
+        used, peak = client.stats - before, memory.growth(beyond=4 * case.rows * case.outputs)
         # At once, because a shared host's speed drifts.
         local = _time_local(x, w, seconds)
         traffic = Echo.messages_like(used, calls=len(timings))
@@ -64,7 +77,7 @@ def measure(bench: Bench, echo: Echo, case: Case) -> Row:
     return {
         "shape": f"{case.outputs}×{case.inputs}",
         "rows": case.rows,
-        "mode": f"L{case.level} {matrix.pads}{' high' * (case.precision == 'high')}",
+        "mode": f"L{case.level} {matrix.pads}{' high' if case.precision == 'high' else ''}",
         "local_s": local["float32"].wall,
         "float64_s": local["float64"].wall,
         "bfloat16_s": local["bfloat16"].wall,
@@ -78,7 +91,7 @@ def measure(bench: Bench, echo: Echo, case: Case) -> Row:
         "wire_bytes": (used.bytes_sent + used.bytes_received) // used.calls,
         "round_trips": used.calls // len(timings),
         "setup_s": setup.seconds["setup"],
-        "peak_bytes": max(0, peak - 4 * case.rows * case.outputs),
+        "peak_bytes": peak,
         "error": float(np.linalg.norm(first_rows - wanted) / np.linalg.norm(wanted)),
         "stages": {stage: spent / used.calls for stage, spent in used.seconds.items()},
     }
@@ -103,7 +116,7 @@ def warm_up(bench: Bench) -> None:
             client.upload(gaussian(8, 40), pads="lattice", hide=hide)(gaussian(2, 40))
 
 
-def table(bench: Bench, title: str, cases: list[Case]) -> Table:
+def table(bench: Bench, title: str, cases: list[Case]) -> ResultTable:
     warm_up(bench)
     with Echo(bench) as echo:
-        return Table(title, NOTE, [measure(bench, echo, case) for case in cases])
+        return ResultTable(title, NOTE, [measure(bench, echo, case) for case in cases])

@@ -11,8 +11,10 @@ import numpy as np
 import threadpoolctl
 from matplotlib.figure import Figure
 
-from veilmul.bench.harness import Table, median, time_calls
-from veilmul_common.sizes import size_text
+from veilmul.bench.harness import ResultTable, median, time_calls
+from veilmul_common import __version__
+from veilmul_common.sizes import ceil_div, size_text
+from veilmul_common.text import counted
 
 _WIDEST_TABLE = 11  # columns
 _COPIED_BYTES = 256 << 20  # more than any cache holds
@@ -30,7 +32,8 @@ def describe_machine(client_cores: list[int]) -> dict[str, Any]:
         "blas": ", ".join(
             f"{pool['internal_api']} {pool.get('architecture', '')}" for pool in blas
         ),
-        **{name: version(name) for name in ("veilmul", "numpy", "torch", "grpcio")},
+        "veilmul": __version__,
+        **{name: version(name) for name in ("numpy", "torch", "grpcio")},
     }
 
 
@@ -40,17 +43,17 @@ def _copy_speed() -> float:
     return _COPIED_BYTES / median(time_calls(lambda: np.copyto(target, source), seconds=0.1)).wall
 
 
-def markdown(table: Table) -> str:
+def markdown(table: ResultTable) -> str:
     """A wide table is split, with the columns that name a row repeated."""
     keys = [key for key, value in table.rows[0].items() if not isinstance(value, dict)]
     naming = [key for key in keys if key in _NAMING] if len(keys) > _WIDEST_TABLE else []
     others = [key for key in keys if key not in naming]
-    step = -(-len(others) // 2) if naming else len(others)
+    step = ceil_div(len(others), 2) if naming else len(others)
     blocks = [_grid(table, naming + others[at : at + step]) for at in range(0, len(others), step)]
     return "\n\n".join([f"## {table.title}", table.note, *blocks]) + "\n"
 
 
-def plot(tables: list[Table], path: Path) -> None:
+def plot(tables: list[ResultTable], path: Path) -> None:
     rows = [row for table in tables for row in table.rows if "speedup" in row]
     figure = Figure(figsize=(9, 1.5 + 0.4 * len(rows)), layout="constrained")
     axes = figure.subplots()
@@ -71,11 +74,11 @@ def plot(tables: list[Table], path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
-def _name(key: str, value: object) -> str:
-    return f"{value:,} row{'s' * (value != 1)}" if key == "rows" else str(value)
+def _name(key: str, value: Any) -> str:
+    return counted(value, "row") if key == "rows" else str(value)
 
 
-def _grid(table: Table, keys: list[str]) -> str:
+def _grid(table: ResultTable, keys: list[str]) -> str:
     heads = [key.removesuffix("_s").removesuffix("_bytes").replace("_", " ") for key in keys]
     lines = [heads, *([_cell(key, row.get(key)) for key in keys] for row in table.rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]

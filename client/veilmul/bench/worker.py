@@ -1,5 +1,6 @@
 """Runs one suite, in a process that is held to the client's cores from its start."""
 
+import contextlib
 import importlib
 import os
 import pickle
@@ -7,18 +8,22 @@ import sys
 from collections.abc import Iterator
 from subprocess import PIPE, Popen
 
-from veilmul.bench.harness import Bench, Table, held_to
+from veilmul.bench.harness import Bench, ResultTable, held_to
 from veilmul_common.errors import VeilmulError
 
 
-def run_suite(name: str, bench: Bench, cores: list[int]) -> Iterator[Table]:
+def run_suite(name: str, bench: Bench, cores: list[int]) -> Iterator[ResultTable]:
     with held_to(cores):
         worker = Popen([sys.executable, "-Pm", "veilmul.bench.worker"], stdin=PIPE, stdout=PIPE)
+    assert worker.stdin and worker.stdout
     with worker:
-        printed, _ = worker.communicate(pickle.dumps((name, bench)))
+        with worker.stdin:
+            pickle.dump((name, bench), worker.stdin)
+        with contextlib.suppress(EOFError):
+            while True:  # each table as it comes, so that a run which is cut short loses none
+                yield pickle.load(worker.stdout)
     if worker.returncode:
         raise VeilmulError(f"the {name} suite failed; its error is printed above")
-    yield from pickle.loads(printed)
 
 
 def main() -> None:
@@ -26,15 +31,15 @@ def main() -> None:
     os.dup2(2, 1)  # whatever a library prints stays out of the results
     name, bench = pickle.load(sys.stdin.buffer)
     try:
-        tables = list(importlib.import_module(f"veilmul.bench.suites.{name}").run(bench))
+        for table in importlib.import_module(f"veilmul.bench.suites.{name}").run(bench):
+            pickle.dump(table, results)
+            results.flush()
     except ModuleNotFoundError as error:
         sys.exit(
             f"error: the {name} suite needs {error.name}; docs/performance.md lists the extras"
         )
     except VeilmulError as error:
         sys.exit(f"error: {error}")
-    with results:
-        pickle.dump(tables, results)
 
 
 if __name__ == "__main__":

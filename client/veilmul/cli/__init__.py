@@ -1,7 +1,7 @@
 """The `veilmul` command. Each subcommand imports its heavy libraries only when it runs."""
 
 from veilmul.cli import audit, bench, market, models, predict, risk, seals, series, status
-from veilmul_common.commands import new_app, run_app
+from veilmul_common.cli.commands import new_app, run_app
 
 app = new_app("Private, verified linear algebra on an untrusted server.", no_args_is_help=True)
 app.callback()(lambda: None)

@@ -1,7 +1,6 @@
 """`veilmul audit`."""
 
 import contextlib
-import importlib.util
 import json
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +10,7 @@ from typer import Exit, Option
 from veilmul.cli.connection import Connection, with_connection
 from veilmul.embedded import EmbeddedServer
 from veilmul_common.errors import InputError
+from veilmul_common.extras import require_extra
 
 
 @with_connection
@@ -24,8 +24,7 @@ def audit(
 
     The exit code is 1 if a claim fails. Only made-up data and a stock photograph are sent.
     """
-    if not all(map(importlib.util.find_spec, ("matplotlib", "skimage", "sklearn"))):
-        raise InputError("veilmul audit needs Veilmul's [audit] extra installed")
+    require_extra("audit")
     if output.suffix.lower() not in (".html", ".htm") or not output.parent.is_dir():
         raise InputError("--output takes an .html file in a folder that exists")
     if connection.endpoint:  # directly, so that a failure names the server and not the proxy

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import importlib.util
 import json
 import os
 import pkgutil
@@ -16,6 +15,7 @@ from typer import Argument, Option
 from veilmul.bench import suites
 from veilmul.cli.connection import Connection, with_connection
 from veilmul_common.errors import InputError
+from veilmul_common.extras import require_extra
 
 SUITES = [module.name for module in pkgutil.iter_modules(suites.__path__)]
 
@@ -39,10 +39,9 @@ def bench(
     plot: Annotated[Path | None, Option(help="Also draw the results to this file.")] = None,
 ) -> None:
     """Time the SDK against a real server, beside computing locally. The default suite is widths."""
-    if sys.platform != "linux" or not all(
-        map(importlib.util.find_spec, ("torch", "matplotlib", "threadpoolctl"))
-    ):
-        raise InputError("veilmul bench needs Linux and Veilmul's [bench] extra")
+    if sys.platform != "linux":
+        raise InputError("veilmul bench needs Linux")
+    require_extra("bench")
     from veilmul.bench import report
     from veilmul.bench.harness import Bench, held_to
     from veilmul.bench.worker import run_suite

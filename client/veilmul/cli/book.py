@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from typer import Argument, Option
 
-from veilmul.cli.job import Job
+from veilmul.cli.job import FinanceJob
 from veilmul_common.errors import InputError
 
 if TYPE_CHECKING:
@@ -37,13 +37,15 @@ PATHS = 20_000
 
 
 class Book(NamedTuple):
+    """A book's positions, with the prices or the covariance that its risk comes from."""
+
     prices: "pd.DataFrame | None"
     positions: "pd.Series"
     covariance: "pd.DataFrame | None"
 
 
 def read_book(
-    job: Job, prices: Path | None, positions: Path, covariance: Path | None, *, invert: bool
+    job: FinanceJob, prices: Path | None, positions: Path, covariance: Path | None, *, invert: bool
 ) -> Book:
     from veilmul import finance
 

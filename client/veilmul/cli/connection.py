@@ -8,14 +8,16 @@ from typer import Option
 
 import veilmul
 from veilmul.net.channel import Endpoint
+from veilmul_common.cli.option_groups import option_group
 from veilmul_common.errors import InputError
-from veilmul_common.option_groups import option_group
 
 _LOCAL = "local"
 
 
 @dataclass(frozen=True)
 class Connection:
+    """The options by which a command finds its server."""
+
     server: Annotated[
         str | None, Option(envvar="VEILMUL_SERVER", help="HOST:PORT of the server.")
     ] = None
@@ -49,7 +51,7 @@ class Connection:
 
 @dataclass(frozen=True)
 class DealerConnection(Connection):
-    """For the commands that multiply a user's data."""
+    """A `Connection` with a dealer, for the commands that multiply a user's data."""
 
     dealer: Annotated[
         str | None,

@@ -8,16 +8,16 @@ from typing import Any
 import pandas as pd
 
 from veilmul.cli.printing import aligned
-from veilmul.cli.report import Report
+from veilmul.cli.report import CommandReport
 from veilmul.finance import Offload
 from veilmul_common.sizes import size_text
-from veilmul_common.tables import printable
+from veilmul_common.text import printable
 
 _MOST_ROWS = 50
 _MOST_COLUMNS = 12
 
 
-def text(report: Report, offload: Offload) -> str:
+def text(report: CommandReport, offload: Offload) -> str:
     shown = report.shown.iloc[:_MOST_ROWS, :_MOST_COLUMNS]
     columns = [[str(name), *_cells(values)] for name, values in shown.items()]
     numeric = [dtype.kind in "fiu" for dtype in shown.dtypes]
@@ -35,7 +35,7 @@ def text(report: Report, offload: Offload) -> str:
     return "\n\n".join(filter(None, [*blocks, "\n".join(closing)]))
 
 
-def as_json(report: Report, offload: Offload) -> str:
+def as_json(report: CommandReport, offload: Offload) -> str:
     rows = {report.table_key: _records(report.table)}
     whole = {**report.facts, **rows, "notes": report.notes, "offload": _traffic(offload)}
     return json.dumps(whole, indent=2, allow_nan=False)

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from veilmul.cli.connection import Connection, DealerConnection, with_dealer_connection
-from veilmul.cli.report import Report
-from veilmul_common.option_groups import Command, option_group, parameters_but, show_parameters
-from veilmul_common.table_options import TableOptions, require_extra
+from veilmul.cli.report import CommandReport
+from veilmul_common.cli.option_groups import Command, option_group, parameters_but, show_parameters
+from veilmul_common.cli.table_options import TableOptions
+from veilmul_common.extras import require_extra
 
 if TYPE_CHECKING:
     from veilmul.finance import Offload, Spelling
@@ -22,6 +23,8 @@ _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 @dataclass(frozen=True)
 class JobOptions:
+    """The options that all finance commands have."""
+
     local: Annotated[bool, Option("--local", help="Compute here in NumPy, with no server.")] = False
     public: Annotated[
         bool,
@@ -40,14 +43,14 @@ class JobOptions:
 
 
 @dataclass(frozen=True)
-class Job:
-    """What a command works with."""
+class FinanceJob:
+    """What a finance command works with."""
 
     offload: "Offload"
     spelling: "Spelling"
 
 
-def finance_command(command: Callable[..., Report]) -> Command:
+def finance_command(command: Callable[..., CommandReport]) -> Command:
     """Show Typer the shared options in place of `job`, and deliver the command's report."""
 
     @functools.wraps(command)
@@ -75,7 +78,9 @@ def _check_outputs(options: JobOptions, arguments: list[Any]) -> None:
 
 
 @contextlib.contextmanager
-def _job(options: JobOptions, reading: TableOptions, connection: Connection) -> Iterator[Job]:
+def _job(
+    options: JobOptions, reading: TableOptions, connection: Connection
+) -> Iterator[FinanceJob]:
     from veilmul.cli.progress import Terminal
     from veilmul.finance import Offload
 
@@ -83,10 +88,10 @@ def _job(options: JobOptions, reading: TableOptions, connection: Connection) -> 
         # No server is started or dialled until the input has passed its checks.
         connect = None if options.local else lambda: stack.enter_context(connection.open(level=3))
         watcher = stack.enter_context(Terminal(public=options.public))
-        yield Job(Offload(connect, public=options.public, watcher=watcher), reading.spelling)
+        yield FinanceJob(Offload(connect, public=options.public, watcher=watcher), reading.spelling)
 
 
-def _deliver(report: Report, options: JobOptions, offload: "Offload") -> None:
+def _deliver(report: CommandReport, options: JobOptions, offload: "Offload") -> None:
     from veilmul.cli import display, printing
     from veilmul_common.tables import write_figure, write_table
 

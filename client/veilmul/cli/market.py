@@ -7,8 +7,8 @@ import numpy as np
 from typer import Argument, Option
 
 from veilmul.cli.book import Seed, any_seed
-from veilmul.cli.job import Job, finance_command
-from veilmul.cli.report import Report
+from veilmul.cli.job import FinanceJob, finance_command
+from veilmul.cli.report import CommandReport
 from veilmul_common.errors import InputError
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ Markets = Annotated[int, Option(help="In the built-in example.")]
 
 @finance_command
 def market(
-    job: Job,
+    job: FinanceJob,
     model: Model = None,
     markets: Markets = 8,
     steps: int = 200,
@@ -37,7 +37,7 @@ def market(
     ] = None,
     seed: Seed = None,
     compare: Annotated[bool, Option("--compare", help="Repeat each step in NumPy.")] = False,
-) -> Report:
+) -> CommandReport:
     """Step a discontinuous piecewise-linear market model."""
     from veilmul.finance import read_starts, simulate_market
 
@@ -65,7 +65,7 @@ def market(
             ("Largest drift from NumPy", f"{worst['drift']:.1e}"),
             ("Most in another regime", f"{worst['other_regime']:,.0f}"),
         ]
-    return Report(
+    return CommandReport(
         summary=summary,
         shown=shares.reset_index(),
         table=table,
@@ -77,7 +77,7 @@ def market(
 
 @finance_command
 def bifurcation(
-    job: Job,
+    job: FinanceJob,
     model: Model = None,
     markets: Markets = 8,
     gains: Annotated[
@@ -87,7 +87,7 @@ def bifurcation(
     settle: Annotated[int, Option(help="Steps to discard.")] = 150,
     steps: Annotated[int, Option(help="Steps to keep.")] = 50,
     seed: Seed = None,
-) -> Report:
+) -> CommandReport:
     """Show where a piecewise-linear market settles as its gain changes."""
     from veilmul import finance
 
@@ -104,7 +104,7 @@ def bifurcation(
     )
     some = indices.iloc[np.unique(np.linspace(0, points - 1, 11).round().astype(int))]
     ranges = some.agg(["min", "max"], axis=1).set_axis(["lowest", "highest"], axis=1)
-    return Report(
+    return CommandReport(
         summary=[
             _describe(chosen),
             ("Gains", f"{points:,}, {steps:,} steps kept after {settle:,}, seed {seed}"),
@@ -117,7 +117,7 @@ def bifurcation(
     )
 
 
-def _model(job: Job, path: Path | None, markets: int) -> "MarketModel":
+def _model(job: FinanceJob, path: Path | None, markets: int) -> "MarketModel":
     from veilmul.finance import linked_markets, read_market_model
 
     return read_market_model(path, job.spelling) if path else linked_markets(markets)

@@ -9,9 +9,10 @@ from typer import Argument, Option
 
 from veilmul.cli.connection import DealerConnection, with_dealer_connection
 from veilmul.client import Client
+from veilmul_common.cli.option_groups import option_group
+from veilmul_common.cli.table_options import TableOptions
 from veilmul_common.errors import InputError
-from veilmul_common.option_groups import option_group
-from veilmul_common.table_options import TableOptions, require_extra
+from veilmul_common.extras import require_extra
 
 if TYPE_CHECKING:
     from veilmul.attention import Classifier, Example
@@ -39,7 +40,8 @@ def predict(
     truncate: Annotated[bool, Option("--truncate", help="Cut long texts short.")] = False,
 ) -> None:
     """Classify a table's rows with a hosted attention model, masked and checked."""
-    require_extra("attention", "torch", "PIL")
+    require_extra("attention")
+    require_extra("torch")
     if (connection.server is None) == (models is None):
         raise InputError("name either a server, with --server or VEILMUL_SERVER, or --models")
     if not data.is_file():

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
-from veilmul_common.tables import printable
+from veilmul_common.text import printable
 
 _WIDEST = 100  # a longer cell pushes the rest of its row along, rather than widen every row
 

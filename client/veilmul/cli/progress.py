@@ -5,14 +5,14 @@ import sys
 from collections.abc import Callable
 
 from veilmul.finance import Watcher
-from veilmul.progress import progress
+from veilmul.support.progress import progress
 from veilmul_common.sizes import size_text
 
 _LONG_RUN_BYTES = 100 << 20
 
 
 class Terminal(Watcher, contextlib.ExitStack):
-    """Writes to standard error. Leaving it takes the bar away."""
+    """A `Watcher` that writes to standard error. Leaving it takes the bar away."""
 
     def __init__(self, *, public: bool) -> None:
         super().__init__()

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Report:
+class CommandReport:
     """A command's result, ready for each way of delivering it."""
 
     summary: list[tuple[str, str]]

@@ -5,15 +5,16 @@ from typing import Annotated
 from typer import Option
 
 from veilmul.cli import book
-from veilmul.cli.job import Job, finance_command
-from veilmul.cli.report import Report
+from veilmul.cli.job import FinanceJob, finance_command
+from veilmul.cli.report import CommandReport
+from veilmul_common.text import counted
 
 _SIGNIFICANCE = 0.05
 
 
 @finance_command
 def var(
-    job: Job,
+    job: FinanceJob,
     prices: book.Prices = None,
     *,
     positions: book.Positions,
@@ -25,7 +26,7 @@ def var(
     covariance: book.Covariance = None,
     student_t: book.StudentT = None,
     invert: book.Invert = False,
-) -> Report:
+) -> CommandReport:
     """Monte Carlo value at risk and expected shortfall."""
     from veilmul.cli.display import amount
     from veilmul.finance import value_at_risk
@@ -42,13 +43,14 @@ def var(
         first, last = (str(day.date()) for day in risk.dates[[0, -1]])
         sample = {"returns": len(risk.dates) - 1, "first": first, "last": last}
         source = f"{sample['returns']:,} returns, {first} to {last}"
-        source += f", correlations shrunk by {risk.shrinkage:.1%}" * (risk.shrinkage > 0)
+        if risk.shrinkage > 0:
+            source += f", correlations shrunk by {risk.shrinkage:.1%}"
     shocks = f"Student-t ({student_t:g})" if student_t else "normal"
-    level = f"{100 * confidence:g}%, {horizon} day{'s' * (horizon > 1)}"
+    level = f"{100 * confidence:g}%, {counted(horizon, 'day')}"
     table = risk.contributions.reset_index()
     figures = {name: getattr(risk, name) for name in ("var", "es", "var_error", "es_error")}
     settings = {"confidence": confidence, "horizon": horizon, "paths": paths, "seed": seed}
-    return Report(
+    return CommandReport(
         summary=[
             (
                 f"Value at risk ({level})",
@@ -75,7 +77,7 @@ def var(
 
 @finance_command
 def backtest(
-    job: Job,
+    job: FinanceJob,
     prices: book.Prices,
     positions: book.Positions,
     confidence: book.Confidence = 0.99,
@@ -85,7 +87,7 @@ def backtest(
     seed: book.Seed = None,
     student_t: book.StudentT = None,
     invert: book.Invert = False,
-) -> Report:
+) -> CommandReport:
     """Test one-day value at risk against past losses, with Kupiec's test."""
     from veilmul import finance
 
@@ -100,7 +102,7 @@ def backtest(
     figures = {
         name: getattr(test, name) for name in ("exceptions", "expected", "kupiec", "p_value")
     }
-    return Report(
+    return CommandReport(
         summary=[
             ("Days tested", f"{len(table):,}, {table['date'].iloc[0]} to {table['date'].iloc[-1]}"),
             ("Exceptions", f"{test.exceptions}, where {test.expected:.1f} are expected"),
@@ -124,7 +126,7 @@ def backtest(
 
 @finance_command
 def basket(
-    job: Job,
+    job: FinanceJob,
     prices: book.Prices = None,
     *,
     positions: book.Positions,
@@ -143,7 +145,7 @@ def basket(
     seed: book.Seed = None,
     covariance: book.Covariance = None,
     invert: book.Invert = False,
-) -> Report:
+) -> CommandReport:
     """Price European calls and puts on a basket."""
     from veilmul.cli.display import amount
     from veilmul.finance import basket_options
@@ -156,7 +158,7 @@ def basket(
         seed=seed,
     )  # fmt: skip
     today, table = float(given.positions.sum()), options.reset_index()
-    return Report(
+    return CommandReport(
         summary=[
             ("Basket today", amount(today)),
             ("Expiry", f"{days:,} trading days, rate {rate:.2%}, yield {dividend_yield:.2%}"),

@@ -7,9 +7,10 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from veilmul_common.cli.option_groups import option_group
+from veilmul_common.cli.table_options import FileOptions
 from veilmul_common.errors import InputError, IntegrityError
-from veilmul_common.option_groups import option_group
-from veilmul_common.table_options import FileOptions, require_extra
+from veilmul_common.extras import require_extra
 
 Data = Annotated[Path, Argument(metavar="FILE", help="A table: CSV, Excel or Parquet.")]
 SealFile = Annotated[
@@ -35,7 +36,8 @@ def seal(
     """Print a data set's Merkle root, and keep a hash of each row for `verify`."""
     require_extra("attention")
     from veilmul_common.seals import Seal, require_pictures
-    from veilmul_common.tables import check_output, printable, read_table
+    from veilmul_common.tables import check_output, read_table
+    from veilmul_common.text import printable
 
     table = read_table(data, [image] if image else [], reading.spelling)
     path = path or _beside(data)

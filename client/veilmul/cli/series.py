@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from veilmul.cli.book import Confidence, Invert, inverted
-from veilmul.cli.job import Job, finance_command
-from veilmul.cli.report import Report
+from veilmul.cli.job import FinanceJob, finance_command
+from veilmul.cli.report import CommandReport
 from veilmul_common.errors import InputError
+from veilmul_common.text import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,7 +26,7 @@ Series = Annotated[
 
 @finance_command
 def exposures(
-    job: Job,
+    job: FinanceJob,
     prices: Data,
     factors: Annotated[Path, Option(help="A date column and one column a factor.")],
     factor: Series = None,
@@ -33,7 +34,7 @@ def exposures(
     returns: Returns = False,
     window: Window = None,
     invert: Invert = False,
-) -> Report:
+) -> CommandReport:
     """Regress many series on a few factors."""
     import pandas as pd
 
@@ -47,7 +48,7 @@ def exposures(
         data, drivers, client=job.offload, returns=returns, window=window, series=series
     )
     betas, errors = found.betas.add_prefix("beta "), found.errors.add_prefix("error ")
-    return Report(
+    return CommandReport(
         summary=[("Series", f"{len(betas):,}"), ("Factors", f"{betas.shape[1]:,}")],
         shown=pd.concat([found.fit[["days", "r_squared", "alpha"]], betas], axis=1).reset_index(),
         table=pd.concat([found.fit, betas, errors], axis=1).reset_index(),
@@ -60,7 +61,7 @@ def exposures(
 
 @finance_command
 def forecast(
-    job: Job,
+    job: FinanceJob,
     prices: Data,
     lags: int = 1,
     steps: Annotated[int, Option(help="Days ahead.")] = 10,
@@ -69,7 +70,7 @@ def forecast(
     returns: Returns = False,
     window: Window = None,
     invert: Invert = False,
-) -> Report:
+) -> CommandReport:
     """Forecast many series' log returns with a vector autoregression."""
     import pandas as pd
 
@@ -83,9 +84,9 @@ def forecast(
     table = pd.DataFrame(parts).reset_index(names=["series", "step"])
     first, last = (str(day.date()) for day in found.observed.index[[0, -1]])
     what = "values" if returns else "log returns"
-    return Report(
+    return CommandReport(
         summary=[
-            ("Model", f"{found.mean.shape[1]:,} series, {lags} lag{'s' * (lags > 1)}"),
+            ("Model", f"{found.mean.shape[1]:,} series, {counted(lags, 'lag')}"),
             ("Fitted to", f"{len(found.observed):,} {what}, {first} to {last}"),
             ("Shown", f"the first and last steps, with {100 * confidence:g}% intervals"),
         ],
@@ -105,7 +106,7 @@ def forecast(
 
 
 def _read(
-    job: Job, path: Path, needed: list[str] | None, *, returns: bool, invert: bool
+    job: FinanceJob, path: Path, needed: list[str] | None, *, returns: bool, invert: bool
 ) -> "pd.DataFrame":
     from veilmul.finance import read_series
 

@@ -21,7 +21,7 @@ def require_whole(name: str, value: object, least: int, most: int) -> None:
 
 def require_between(name: str, value: object, low: float, high: float = math.inf) -> None:
     if isinstance(value, bool) or not isinstance(value, Real) or not low < float(value) < high:
-        limits = f"above {low:g}" + f" and below {high:g}" * (high < math.inf)
+        limits = f"above {low:g} and below {high:g}" if high < math.inf else f"above {low:g}"
         raise InputError(f"{name} must be a number {limits}, got {value!r}")
 
 

@@ -15,8 +15,8 @@ from veilmul.finance.history import LEAST_WINDOW
 from veilmul.finance.offload import Offload, Where
 from veilmul.finance.origin import place
 from veilmul.finance.series import changes, chosen_series, left_out
+from veilmul_common.arrays import Floats
 from veilmul_common.errors import InputError
-from veilmul_common.jit import Floats
 from veilmul_common.tables.names import quoted
 
 _MOST_LAGS = 100
@@ -30,7 +30,10 @@ _EXPLODED = 1e100
 
 @dataclass(frozen=True)
 class Forecast:
-    """Steps ahead × series: log returns, or the values themselves if they were not prices."""
+    """A vector autoregression's forecast.
+
+    Steps ahead × series: log returns, or the values themselves if they were not prices.
+    """
 
     mean: pd.DataFrame
     lower: pd.DataFrame

@@ -13,14 +13,16 @@ from veilmul.finance.model import RiskModel, from_history, ordered_book
 from veilmul.finance.offload import Offload, Where
 from veilmul.finance.risk import require_tail
 from veilmul.finance.scenarios import PATHS, Scenarios, require_finite, revalue
+from veilmul_common.arrays import Floats
 from veilmul_common.errors import InputError
-from veilmul_common.jit import Floats
 
 _LEAST_DAYS = 20
 
 
 @dataclass(frozen=True)
 class Backtest:
+    """A comparison of past days' value at risk with the losses that followed."""
+
     days: pd.DataFrame
     """By date: the forecast `var`, the actual `loss`, and whether it was an `exception`."""
     exceptions: int

@@ -8,7 +8,7 @@ from veilmul.finance.arguments import require_between, require_whole
 from veilmul.finance.model import fit, ordered_book
 from veilmul.finance.offload import Offload, Where
 from veilmul.finance.scenarios import LONGEST_HORIZON, PATHS, Scenarios
-from veilmul_common.jit import Floats
+from veilmul_common.arrays import Floats
 
 _MOST_STRIKES = 1000
 _USUAL_STRIKES = np.linspace(-2, 2, 9)  # deviations of the basket at expiry, from today's value

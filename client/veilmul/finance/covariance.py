@@ -6,8 +6,8 @@ import scipy.linalg
 
 from veilmul.finance import frames
 from veilmul.finance.origin import place
+from veilmul_common.arrays import Floats
 from veilmul_common.errors import InputError
-from veilmul_common.jit import Floats
 from veilmul_common.tables.names import listed, quoted
 
 MAX_ASSETS = 20_000

@@ -12,8 +12,8 @@ from veilmul.finance.history import LEAST_WINDOW
 from veilmul.finance.offload import Offload, Where
 from veilmul.finance.origin import place
 from veilmul.finance.series import changes, chosen_series, left_out
+from veilmul_common.arrays import Floats
 from veilmul_common.errors import InputError
-from veilmul_common.jit import Floats
 from veilmul_common.tables.names import quoted
 
 _SPARE_DAYS = 10  # beyond the number of coefficients
@@ -23,7 +23,7 @@ _DELICATE = 1e-3  # where a difference this small would magnify the product's ro
 
 @dataclass(frozen=True)
 class Exposures:
-    """Ordinary least squares with an intercept, for each series on the dates that it has."""
+    """Each series' fit to the factors: least squares with an intercept, on its own dates."""
 
     betas: pd.DataFrame
     """Series × factors."""

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from veilmul.finance.files import DATE_NAMES
 from veilmul.finance.origin import place
+from veilmul_common.arrays import Floats
 from veilmul_common.errors import InputError
-from veilmul_common.jit import Floats
 from veilmul_common.tables import name_key
 from veilmul_common.tables.dates import parse_dates
 from veilmul_common.tables.names import listed, quoted

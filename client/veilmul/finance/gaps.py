@@ -7,14 +7,16 @@ import pandas as pd
 
 from veilmul.finance.frames import Indices
 from veilmul.finance.origin import place
+from veilmul_common.arrays import Array
 from veilmul_common.errors import InputError
-from veilmul_common.jit import Array
 from veilmul_common.tables.names import quoted
 
 LONGEST_GAP = 10  # rows. More is no holiday: the series had ended, and may have begun again.
 
 
 class Overlap(NamedTuple):
+    """The stretch of rows that several series have in common."""
+
     start: int
     """The first row from which every series runs without a long gap."""
     latest: int

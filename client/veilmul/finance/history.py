@@ -9,7 +9,7 @@ from veilmul.finance import frames, gaps
 from veilmul.finance.arguments import require_whole
 from veilmul.finance.frames import Indices
 from veilmul.finance.origin import place
-from veilmul_common.jit import Floats
+from veilmul_common.arrays import Floats
 from veilmul_common.tables.names import quoted
 
 USUAL_WINDOW = 500
@@ -21,7 +21,9 @@ _DAILY = pd.Timedelta(days=4)
 
 @dataclass(frozen=True)
 class History:
-    """A period runs from one date with prices for all held assets to the next: mostly one row.
+    """The past returns that a book's risk is estimated on.
+
+    A period runs from one date with prices for all held assets to the next: mostly one row.
 
     Filling a gap instead would move one leg of a hedge without the other.
     """
@@ -56,7 +58,7 @@ def history(
     found = gaps.overlap(book, "prices", first)
     available, needed = len(prices) - 1 - found.start - then, window or _LEAST_UNASKED
     if available < needed or len(found.rows) < LEAST_WINDOW // 2:
-        advice = f". Ask for a window of {available}" * (LEAST_WINDOW <= available < needed)
+        advice = f". Ask for a window of {available}" if LEAST_WINDOW <= available < needed else ""
         raise gaps.too_short(book, "prices", found, f"{needed + then:,} are needed{advice}")
 
     recent = prices.iloc[first:]

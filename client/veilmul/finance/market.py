@@ -13,8 +13,8 @@ from veilmul.finance.arguments import require_room, require_whole, seeded
 from veilmul.finance.offload import Offload, Where
 from veilmul.finance.origin import place
 from veilmul.finance.regimes import MarketModel
+from veilmul_common.arrays import Floats
 from veilmul_common.errors import InputError
-from veilmul_common.jit import Floats
 from veilmul_common.tables.names import listed
 
 _MOST_STEPS = 1_000_000
@@ -24,7 +24,10 @@ _ESCAPED = 1e12
 
 @dataclass(frozen=True)
 class Trajectories:
-    """Indexed by scenario and step. A scenario that grows beyond ±1e12 is NaN from then on."""
+    """The paths of a simulated market.
+
+    Indexed by scenario and step. A scenario that grows beyond ±1e12 is NaN from then on.
+    """
 
     states: pd.DataFrame
     regimes: pd.Series

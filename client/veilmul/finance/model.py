@@ -16,13 +16,16 @@ from veilmul.finance.covariance import checked_covariance, own_deviations, shrin
 from veilmul.finance.frames import Indices
 from veilmul.finance.history import History, history
 from veilmul.finance.origin import place
+from veilmul_common.arrays import Floats
 from veilmul_common.errors import InputError
-from veilmul_common.jit import Floats
 
 
 @dataclass(frozen=True)
 class RiskModel:
-    """returns = loadings · shocks + own ∘ (more shocks), with positions in the matrix's order."""
+    """A book's returns as a linear function of independent shocks.
+
+    returns = loadings · shocks + own ∘ (more shocks), with positions in the matrix's order.
+    """
 
     matrix: Floats
     held: Indices | slice

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from veilmul.client import Client
-from veilmul.options import require_flag
-from veilmul.scheme import Precision, Scheme
-from veilmul.secret.product import bucket, stored_outputs
-from veilmul.stats import Stats
+from veilmul.client import Client, session_of
+from veilmul.core.costs import Costs
+from veilmul.core.scheme import Precision
+from veilmul.support.arguments import require_flag
+from veilmul.support.stats import Stats
+from veilmul_common.arrays import Array, Floats
 from veilmul_common.errors import InputError
-from veilmul_common.jit import Array, Floats
-from veilmul_common.params import RING_DEGREE, VISIBLE_VALUE_BYTES
+from veilmul_common.protocol.shapes import ProductShape, bucket
 
 Multiply = Callable[[Floats], Floats]
 
@@ -25,7 +25,7 @@ _PROBE_OUTPUTS = 512
 
 
 class Watcher:
-    """Hears how a job goes. Override what you need."""
+    """A listener to a job's progress. Override what you need."""
 
     def uploading(self, predicted_bytes: int) -> None:
         """A matrix is about to go. The bytes count both directions, its upload and its products."""
@@ -41,7 +41,7 @@ class Watcher:
 
 
 class Offload:
-    """Runs products on a server, or in NumPy if there is no client.
+    """A runner of products: on a server, or in NumPy if there is no client.
 
     Args:
         client: a level 3 client, or a function that gives one when it is first needed.
@@ -87,8 +87,9 @@ class Offload:
             return
         client = self._connected(self._client)
         local_seconds = _local_seconds_an_output(w) * sum(calls) * np.arange(len(w))[keep].size
-        scheme = client._session.room().choose(*w.shape, hide=not self._public, high=high)
-        predicted = _predicted_bytes(scheme, calls)
+        shape = ProductShape(len(w), w.shape[1], hidden=not self._public)
+        costs = Costs(session_of(client).planner().choose(shape, high=high))
+        predicted = costs.setup_bytes + costs.call_bytes(sum(map(bucket, calls)))
         self.predicted_bytes += predicted
         self._watcher.uploading(predicted)
         started = time.perf_counter()
@@ -133,18 +134,7 @@ def batches(rows: int, w: Floats) -> list[int]:
     fitting = max(1, _BATCH_VALUES // max(w.shape))
     step = min(_BATCH_ROWS, 1 << (fitting.bit_length() - 1))  # a power of two needs no filler rows
     whole, rest = divmod(rows, step)
-    return [step] * whole + [rest] * bool(rest)
-
-
-def _predicted_bytes(scheme: Scheme, calls: Sequence[int]) -> int:
-    outputs, dealt = stored_outputs(scheme.outputs, hidden=scheme.hidden), scheme.pads == "dealer"
-    # A dealer gets the matrix too, and replies to every row.
-    upload = outputs * scheme.inputs * (8 if scheme.hidden else VISIBLE_VALUE_BYTES) * (1 + dealt)
-    hint = RING_DEGREE * (scheme.inputs + outputs) * 8 if scheme.pads == "lattice" else 0
-    sent, received = scheme.row_bytes
-    matrices, products = (2, 3) if scheme.high else (1, 1)
-    rows = products * sum(map(bucket, calls))
-    return matrices * (upload + hint) + rows * (sent + received * (1 + dealt))
+    return [step] * whole + ([rest] if rest else [])
 
 
 def _local_seconds_an_output(w: Floats) -> float:

@@ -19,4 +19,5 @@ def remember(data: pd.DataFrame | pd.Series, table: Table) -> None:
 def place(data: pd.DataFrame | pd.Series, argument: str, label: object = None) -> str:
     """The file and the row of `label`, or the argument's name if `data` came from no file."""
     row = json.loads(data.attrs.get(_ROWS, "{}")).get(str(label))
-    return data.attrs.get(_FILE, argument) + f", row {row}" * (row is not None)
+    source = data.attrs.get(_FILE, argument)
+    return source if row is None else f"{source}, row {row}"

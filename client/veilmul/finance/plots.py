@@ -11,7 +11,7 @@ from veilmul.finance.backtesting import Backtest
 from veilmul.finance.exposures import Exposures
 from veilmul.finance.market import Trajectories
 from veilmul.finance.risk import Risk
-from veilmul_common.tables import printable
+from veilmul_common.text import printable
 
 _MOST_NAMES = 15
 _MOST_PANELS = 4

@@ -10,8 +10,8 @@ from veilmul.finance.arguments import require_whole
 from veilmul.finance.files import File, without_filler
 from veilmul.finance.frames import Indices
 from veilmul.finance.origin import place, remember
+from veilmul_common.arrays import Floats
 from veilmul_common.errors import InputError
-from veilmul_common.jit import Floats
 from veilmul_common.tables import Spelling, name_key, read_table
 from veilmul_common.tables.names import listed, quoted
 
@@ -21,7 +21,9 @@ _MOST_LINKED = 4096
 
 @dataclass(frozen=True)
 class MarketModel:
-    """x′ = matrices[r]·x + offsets[r], where x is each market's mispricing.
+    """A market that follows one linear map in each regime.
+
+    x′ = matrices[r]·x + offsets[r], where x is each market's mispricing.
 
     The regime r is how many `thresholds` the index, the mean of x, has reached.
     """

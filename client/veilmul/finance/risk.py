@@ -12,15 +12,18 @@ from veilmul.finance.arguments import require_between, require_whole
 from veilmul.finance.model import RiskModel, fit, ordered_book
 from veilmul.finance.offload import Offload, Where
 from veilmul.finance.scenarios import LONGEST_HORIZON, PATHS, Scenarios
+from veilmul_common.arrays import Floats
 from veilmul_common.errors import InputError
-from veilmul_common.jit import Floats
 
 _LEAST_IN_TAIL = 10
 
 
 @dataclass(frozen=True)
 class Risk:
-    """Amounts are losses in the positions' currency. An error is one standard error."""
+    """A book's value at risk and expected shortfall.
+
+    Amounts are losses in the positions' currency. An error is one standard error.
+    """
 
     var: float
     es: float
@@ -37,6 +40,8 @@ class Risk:
 
 
 class Tail(NamedTuple):
+    """The value at risk and expected shortfall of some losses, with standard errors."""
+
     var: float
     es: float
     var_error: float

@@ -8,8 +8,8 @@ import numpy as np
 from veilmul.finance.arguments import MAX_KEPT, require_between, require_whole, seeded
 from veilmul.finance.model import RiskModel
 from veilmul.finance.offload import Offload, batches
+from veilmul_common.arrays import Floats
 from veilmul_common.errors import InputError
-from veilmul_common.jit import Floats
 
 PATHS = 20_000
 LONGEST_HORIZON = 10_000
@@ -21,7 +21,7 @@ _SLAB_VALUES = 1 << 16  # revalued while they are in the cache
 
 
 class Batch(NamedTuple):
-    """Rows are paths. The arrays are reused for the next batch."""
+    """Some scenarios, with a row for each path. The arrays are reused for the next batch."""
 
     paths: slice
     shocks: Floats
@@ -34,7 +34,10 @@ class Batch(NamedTuple):
 
 
 class Scenarios:
-    """A seed fixes them, wherever the product runs. Student-t shocks keep the covariance."""
+    """The random shocks of a simulation.
+
+    A seed fixes them, wherever the product runs. Student-t shocks keep the covariance.
+    """
 
     def __init__(self, paths: int, seed: int | None, student_t: float | None = None) -> None:
         require_whole("paths", paths, _LEAST_PATHS, MAX_KEPT)

@@ -7,8 +7,8 @@ import pandas as pd
 
 from veilmul.finance import frames
 from veilmul.finance.origin import place
+from veilmul_common.arrays import Array
 from veilmul_common.errors import InputError
-from veilmul_common.jit import Array
 from veilmul_common.tables.names import listed
 
 

@@ -9,14 +9,17 @@ import shutil
 import numpy as np
 
 from veilmul.hosted.contents import Contents
-from veilmul.secret.keys import Keys, cache_folder
+from veilmul.secret.keys import Keys
 from veilmul.secret.sealing import Damaged, Unsealer, seal
-from veilmul_common.jit import Array, Fixed
+from veilmul.support.folders import cache_folder
+from veilmul_common.arrays import Array, Fixed
 
 _CONTENTS = "contents"
 
 
 class Cache:
+    """The folder of sealed files that is kept for one model's root."""
+
     def __init__(self, keys: Keys, root: str) -> None:
         self._keys, self._root = keys, root
         self._folder = cache_folder() / keys.pseudonym("cache", root, "").hex()

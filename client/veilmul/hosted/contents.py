@@ -5,17 +5,21 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from veilmul.hosted.pieces import Pieces
-from veilmul.progress import progress
-from veilmul.secret.freivalds import Check
-from veilmul_common import manifest as manifests
-from veilmul_common import words
-from veilmul_common.jit import Array, Bytes, Fixed, Floats, kernel
-from veilmul_common.manifest import MatrixShape, require
-from veilmul_common.params import MAX_MAGNITUDE, VISIBLE, VISIBLE_VALUE_BYTES
+from veilmul.secret.matrices import MatrixSecrets, check_vectors
+from veilmul.support.progress import progress
+from veilmul_common.arrays import Array, Bytes, Fixed, Floats
+from veilmul_common.models import manifest as manifests
+from veilmul_common.models.manifest import MatrixShape, require
+from veilmul_common.protocol import words
+from veilmul_common.protocol.fixedpoint import longest_square
+from veilmul_common.protocol.params import MAX_MAGNITUDE, VISIBLE, VISIBLE_VALUE_BYTES
 
 
 class Contents:
-    """Allocated from a manifest within the limits, then filled from the server or the cache."""
+    """All of a model but its matrices, and the check vectors that stand in for those.
+
+    It is allocated from a manifest within the limits, then filled from the server or the cache.
+    """
 
     def __init__(self, manifest_bytes: bytes, memory: int) -> None:
         self.manifest_bytes = manifest_bytes
@@ -27,15 +31,16 @@ class Contents:
             for name, pieces in self.pieces.items()
             if not name.startswith("matrix")
         }
-        self.checks = [Check(s.outputs, s.inputs * s.groups) for s in self.shapes]
-        self.hint_checks = [
-            Check(s.outputs, s.inputs * s.groups, of_words=True) for s in self.shapes
+        # With the checks of hints too, since a later start may choose other pads.
+        self.secrets = [
+            MatrixSecrets(s.outputs, s.inputs, s.groups, hidden=False, for_hints=True)
+            for s in self.shapes
         ]
 
     def arrays(self) -> Iterator[Array]:
+        """All that the cache stores."""
         yield from self.blobs.values()
-        for check in (*self.checks, *self.hint_checks):
-            yield from (check.r, check.u)
+        yield from check_vectors(self.secrets)
 
     def scales(self, index: int) -> tuple[Floats, Floats]:
         """Row units and column factors."""
@@ -59,11 +64,11 @@ class Contents:
                     continue
                 index = int(name.partition(".")[2])
                 _require_sane_scales(*self.scales(index))
-                blocks, groups = [], self.shapes[index].groups
+                blocks = []
                 for first_row, rows in self._rows(index, next_piece):
-                    for check in (self.checks[index], self.hint_checks[index]):
-                        check.absorb_rows(rows, first_row, groups)
-                    blocks += [rows] if index in keep else []
+                    self.secrets[index].absorb(rows, first_row)
+                    if index in keep:
+                        blocks.append(rows)
                 if blocks:
                     kept[index] = np.concatenate(blocks)
         return kept
@@ -83,7 +88,7 @@ class Contents:
             raw = next_piece()
             rows = words.unpack_signed(raw, VISIBLE_VALUE_BYTES, raw.size // row_bytes)
             # A longer row overflows for some inputs, and the failed check would tell which.
-            require(_longest_square(rows) <= longest**2, f"{piece.key} has an oversized weight")
+            require(longest_square(rows) <= longest**2, f"{piece.key} has an oversized weight")
             yield piece.start // row_bytes, rows
 
 
@@ -91,15 +96,3 @@ def _require_sane_scales(units: Floats, factors: Floats) -> None:
     require(((units >= 0) & (units <= MAX_MAGNITUDE)).all(), "a row's scale is out of range")
     powers = (factors <= 1) & (factors >= 2.0**-500) & (np.frexp(factors)[0] == 0.5)
     require((powers | (factors == 0)).all(), "a column's scale is out of range")
-
-
-@kernel
-def _longest_square(rows: Fixed) -> int:
-    longest = 0
-    for row in rows:
-        total = 0
-        for j in range(row.size):
-            size = min(abs(int(row[j])), 1 << 20)  # too long already, and the sum cannot wrap
-            total += size * size
-        longest = max(longest, total)
-    return longest

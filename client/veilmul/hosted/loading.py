@@ -5,6 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from veilmul.core.costs import Costs
+from veilmul.core.kernel import RemoteKernel
+from veilmul.core.remote import RemoteMatrix
+from veilmul.core.scheme import Scheme
+from veilmul.core.session import Session
 from veilmul.hosted.cache import Cache
 from veilmul.hosted.contents import Contents
 from veilmul.hosted.listing import list_models
@@ -12,28 +17,22 @@ from veilmul.hosted.pieces import Pieces
 from veilmul.hosted.pins import Pin
 from veilmul.hosted.tokenizer import read_tokenizer
 from veilmul.hosted.unchecked import UncheckedModel
-from veilmul.net.channel import printable
-from veilmul.net.stored import Stored
+from veilmul.net.stored import StoredMatrix
 from veilmul.offload.layers import ConvolutionLayer, DenseLayer
 from veilmul.offload.ops import stand_in
-from veilmul.offload.weight import View
-from veilmul.progress import progress
-from veilmul.remote import Remote, RemoteKernel
-from veilmul.scheme import PadChoice
+from veilmul.offload.weight import Layer, WeightView
 from veilmul.secret.encoding import NO_UNITS, Codec
-from veilmul.session import Session
-from veilmul.stats import Tally
-from veilmul.terms import Known, make_term
+from veilmul.secret.pads.catalog import PadChoice
+from veilmul.support.progress import progress
+from veilmul.support.stats import Tally
+from veilmul_common.arrays import Fixed
 from veilmul_common.errors import InputError, UnavailableError
-from veilmul_common.jit import Fixed
-from veilmul_common.manifest import (
-    MANIFEST_KEY,
-    matrix_id,
-    require_model_name,
-)
 from veilmul_common.models.assembly import assemble, read_tensors, weight_rows
-from veilmul_common.params import VISIBLE
+from veilmul_common.models.manifest import MANIFEST_KEY, matrix_id, require_model_name
+from veilmul_common.protocol.geometry import Pair
+from veilmul_common.protocol.shapes import ProductShape
 from veilmul_common.sizes import size_text
+from veilmul_common.text import server_text
 
 
 def load_model(
@@ -43,7 +42,9 @@ def load_model(
     roots = {model.name: model.root for model in list_models(session, session.link)}
     if name not in roots:
         raise InputError(f"the server has no model {name!r}; it has: {', '.join(roots) or 'none'}")
-    pin, tally = Pin(session, name), Tally()
+    address, tally = session.link.endpoint.address, Tally()
+    # An embedded server's port means nothing the next time.
+    pin = Pin(session.options.keys, name, address, lasting=not session.owns_server)
     pin.require(roots[name], root)
     loader = _Loader(session, roots[name])
     module: Any = loader.unchecked() if unchecked else loader.checked(pads)
@@ -60,8 +61,8 @@ class _Loader:
     def __init__(self, session: Session, root: str) -> None:
         self._session, self._root = session, bytes.fromhex(root)
         self._pieces = Pieces(session, self._root)
-        self._cache = Cache(session.keys, root)
-        session.on_failure.append(self._cache.discard)
+        self._cache = Cache(session.options.keys, root)
+        session.on_failed_check(self._cache.discard)
         memory = session.budget.limit
         cached = self._cache.read_contents(memory)
         self._is_filled = cached is not None
@@ -76,20 +77,20 @@ class _Loader:
 
     def checked(self, pads: PadChoice) -> nn.Module:
         session, contents = self._session, self._contents
-        sources = self._choose_pads(pads)
-        dealer = session.dealer if "dealer" in sources else None
-        if dealer and self._root.hex() not in {
-            model.root for model in list_models(session, dealer)
-        }:
-            raise UnavailableError("the dealer does not host this model with the same root")
+        schemes = self._plan(pads)
+        if session.dealer and any(scheme.pads.needs_dealer for scheme in schemes):
+            dealers_roots = {model.root for model in list_models(session, session.dealer)}
+            if self._root.hex() not in dealers_roots:
+                raise UnavailableError("the dealer does not host this model with the same root")
         # Built first, on blanks, so that a hostile program is refused before anything is fetched.
-        layers: list[Any] = [_Late() for _ in contents.shapes]
+        layers = [_LateLayer() for _ in contents.shapes]
         tensors = read_tensors(contents.manifest, contents.blobs.__getitem__)
         module = assemble(contents.manifest, tensors, self._weights(layers), session.budget.limit)
-        integers = self._fill({i for i, source in enumerate(sources) if source == "precomputed"})
+        kept = self._fill({i for i, scheme in enumerate(schemes) if scheme.pads.keeps_matrix})
         with progress("Setting up", len(layers)) as advance:
-            for index, source in enumerate(sources):
-                layers[index].layer = self._layer(index, source, integers.pop(index, None))
+            for index, scheme in enumerate(schemes):
+                contents.secrets[index].integers = kept.pop(index, None)
+                layers[index].ready = self._layer(index, scheme)
                 advance(1)
         return module
 
@@ -97,21 +98,22 @@ class _Loader:
         assets, blobs = self._contents.manifest.assets, self._contents.blobs
         return {asset.name: blobs[f"asset.{i}"].tobytes() for i, asset in enumerate(assets)}
 
-    def _choose_pads(self, pads: PadChoice) -> list[PadChoice]:
-        room, sources, kept = self._session.room(), list[PadChoice](), 0
-        for outputs, inputs, _, is_kernel in self._contents.shapes:
-            scheme = room.choose(outputs, inputs, pads, convolution=is_kernel)
-            sources.append("auto" if scheme.pads == "none" else scheme.pads)
-            kept += 4 * outputs * inputs * (scheme.pads == "precomputed")
-        if kept > room.limit:
+    def _plan(self, pads: PadChoice) -> list[Scheme]:
+        planner = self._session.planner()
+        schemes = [
+            planner.choose(ProductShape(outputs, inputs, is_kernel=is_kernel), pads)
+            for outputs, inputs, _, is_kernel in self._contents.shapes
+        ]
+        kept = sum(Costs(scheme).kept_memory for scheme in schemes)
+        if kept > self._session.budget.limit:
             raise InputError(
                 f"without a dealer, the client would hold {size_text(kept)} of the weights "
                 "to make its pads. Connect with dealer=, or raise memory=."
             )
-        return sources
+        return schemes
 
     def _fill(self, wanted: set[int]) -> dict[int, Fixed]:
-        """Complete the contents, and return the matrices that precomputed pads need."""
+        """Complete the contents, and return the matrices that are wanted for making pads."""
         contents, cache, integers = self._contents, self._cache, {}
         if not self._is_filled:
             integers = contents.download(self._pieces, wanted)
@@ -128,42 +130,42 @@ class _Loader:
             cache.write_matrix(index, integers[index])
         return integers
 
-    def _weights(self, layers: list[Any]) -> dict[str, Tensor]:
+    def _weights(self, layers: list["_LateLayer"]) -> dict[str, Tensor]:
         weights: dict[str, Tensor] = {}
         for matrix, layer in zip(self._contents.manifest.matrices, layers, strict=True):
             for weight, rows in weight_rows(matrix):
-                view = View(_label(weight.names[0]), layer, rows, weight.flipped)
+                view = WeightView(_label(weight.names[0]), layer, rows, weight.flipped)
                 remote = stand_in(view, tuple(weight.shape), torch.float32, "cpu")
                 weights |= dict.fromkeys(weight.names, remote)
         return weights
 
-    def _layer(self, index: int, pads: PadChoice, integers: Fixed | None) -> object:
+    def _layer(self, index: int, planned: Scheme) -> Layer:
         session, contents = self._session, self._contents
-        outputs, inputs, groups, is_kernel = contents.shapes[index]
-        first = contents.manifest.matrices[index].weights[0]
-        units, factors = contents.scales(index)
-        stored, name = Stored(matrix_id(self._root, index)), _label(first.names[0])
-        known = Known(stored, contents.checks[index], integers=integers)
-        if is_kernel:
-            codec = Codec(VISIBLE, factors, units, NO_UNITS, hidden=False)
-            kernel = RemoteKernel(session, pads, codec, [known])
-            return ConvolutionLayer(name, kernel, tuple(first.shape), groups)
-        known.hint_check = contents.hint_checks[index] if pads == "lattice" else None
-        with session.setting_up(outputs, inputs, pads) as scheme:
-            codec = Codec(scheme.params, factors, units, NO_UNITS, hidden=False)
-            return DenseLayer(
-                name, Remote(session, scheme, codec, [make_term(session, known, scheme)])
-            )
+        matrix = contents.manifest.matrices[index]
+        first, (units, factors) = matrix.weights[0], contents.scales(index)
+        name = _label(first.names[0])
+        codec = Codec(planned.params, factors, units, NO_UNITS, hidden=False)
+        matrices = {StoredMatrix(matrix_id(self._root, index)): contents.secrets[index]}
+        if planned.shape.is_kernel:
+            kernel = RemoteKernel(session, planned, codec, matrices)
+            return ConvolutionLayer(name, kernel, tuple(first.shape), matrix.groups)
+        with session.setting_up(planned.shape, planned.pads.name) as scheme:
+            return DenseLayer(name, RemoteMatrix(session, scheme, codec, matrices))
 
 
-class _Late:
+class _LateLayer(Layer):
     """A layer that is set up after the weights that point to it."""
 
-    layer: object
+    ready: Layer
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.__dict__["layer"], name)
+    def linear(self, x: Tensor, rows: range, bias: Tensor | None) -> Tensor:
+        return self.ready.linear(x, rows, bias)
+
+    def convolve(
+        self, x: Tensor, stride: Pair, padding: Pair, dilation: Pair, groups: int
+    ) -> Tensor:
+        return self.ready.convolve(x, stride, padding, dilation, groups)
 
 
 def _label(name: str) -> str:
-    return printable(name).removesuffix(".weight")
+    return server_text(name).removesuffix(".weight")

@@ -4,28 +4,30 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from veilmul.net import pipeline
+from veilmul.core.session import Session
+from veilmul.net import retries
 from veilmul.net.link import parse
-from veilmul.session import Session
 from veilmul_common import merkle
 from veilmul_common import models_pb2 as pb
+from veilmul_common.arrays import Bytes
 from veilmul_common.errors import IntegrityError
-from veilmul_common.jit import Bytes
-from veilmul_common.manifest import MODELS_SERVICE, Piece, require
+from veilmul_common.models.manifest import MODELS_SERVICE, Piece, require
 
 _IN_FLIGHT = 4
 
 
 class Pieces:
+    """A reader of one model's pieces, which proves each against the root."""
+
     def __init__(self, session: Session, root: bytes) -> None:
         self._session, self._root = session, root
 
     def read(self, key: str) -> Bytes:
         session, request = self._session, pb.PieceRequest(root=self._root, key=key)
         with session.guarded():
-            reply = pipeline.call(session.link, f"{MODELS_SERVICE}/Read", request, session.meter)
+            reply = retries.call(session.link, f"{MODELS_SERVICE}/Read", request, session.meter)
             values, piece = parse(reply, pb.Piece)
-            proof = (merkle.Step(step.bit, step.sibling) for step in piece.proof)
+            proof = (merkle.ProofStep(step.bit, step.sibling) for step in piece.proof)
             try:
                 merkle.verify(self._root, key, values.data, proof)
             except IntegrityError as error:

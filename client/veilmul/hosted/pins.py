@@ -4,24 +4,25 @@ import re
 
 import numpy as np
 
-from veilmul.secret.keys import config_folder
+from veilmul.secret.keys import Keys
 from veilmul.secret.sealing import Damaged, Unsealer, seal
-from veilmul.session import Session
+from veilmul.support.folders import config_folder
 from veilmul_common.errors import InputError, IntegrityError, VeilmulError
 from veilmul_common.merkle import ROOT_BYTES
 
 
 class ModelChangedError(IntegrityError):
-    """A model's root is not the pinned one. Nothing was run, so the client stays open."""
+    """The error for a root that is not the pinned one. The client stays open."""
 
 
 class Pin:
-    def __init__(self, session: Session, name: str) -> None:
-        self._keys, self._name, self._address = session.keys, name, session.link.endpoint.address
-        self._purpose = f"pin of {name} at {self._address}"
-        file_name = self._keys.pseudonym("pin", name, self._address).hex()
-        # An embedded server's port means nothing the next time.
-        self._path = None if session.embedded else config_folder() / "pins" / file_name
+    """The remembered root of one model at one address. It is stored only if `lasting`."""
+
+    def __init__(self, keys: Keys, name: str, address: str, *, lasting: bool) -> None:
+        self._keys, self._name, self._address = keys, name, address
+        self._purpose = f"pin of {name} at {address}"
+        file_name = keys.pseudonym("pin", name, address).hex()
+        self._path = config_folder() / "pins" / file_name if lasting else None
 
     def require(self, offered: str, wanted: str | None) -> None:
         """Refuse the root that the server offers, unless it is the wanted or pinned one."""

@@ -3,18 +3,17 @@
 import json
 from typing import Any
 
-from veilmul_common.errors import VeilmulError
-from veilmul_common.manifest import UnsafeModelError
+from veilmul_common.extras import require_extra
+from veilmul_common.models.manifest import UnsafeModelError
 
 _ROLES = [f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")]
 
 
 def read_tokenizer(assets: dict[str, bytes]) -> Any:
-    try:
-        from tokenizers import Tokenizer
-        from transformers import PreTrainedTokenizerFast
-    except ModuleNotFoundError:
-        raise VeilmulError("a tokenizer needs Veilmul's [models] extra installed") from None
+    require_extra("models", "a tokenizer")
+    from tokenizers import Tokenizer
+    from transformers import PreTrainedTokenizerFast
+
     try:
         special = json.loads(assets.get("special_tokens.json", b"{}"))
         roles = {role: str(special[role]) for role in _ROLES if role in special}

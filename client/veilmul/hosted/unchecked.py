@@ -5,19 +5,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from veilmul.net import pipeline
+from veilmul.core.session import Session
+from veilmul.net import retries
 from veilmul.net.link import well_formed
-from veilmul.session import Session
-from veilmul.stats import Tally
+from veilmul.support.stats import Tally
 from veilmul_common import models_pb2 as pb
 from veilmul_common.errors import InputError, IntegrityError
-from veilmul_common.manifest import MODELS_SERVICE
 from veilmul_common.models.assembly import read_tensor, tensor_message
+from veilmul_common.models.manifest import MODELS_SERVICE
 from veilmul_common.models.signature import Outputs, Signature
-from veilmul_common.params import MAX_PAYLOAD_BYTES
+from veilmul_common.protocol.params import MAX_PAYLOAD_BYTES
 
 
 class UncheckedModel(nn.Module):
+    """A module that sends its plain inputs to the server, and trusts what comes back."""
+
     def __init__(self, session: Session, root: bytes, manifest: pb.Manifest) -> None:
         super().__init__()
         self._session, self._root = session, root
@@ -34,7 +36,7 @@ class UncheckedModel(nn.Module):
         )
         with session.guarded(), well_formed():
             tally = Tally()
-            reply = pipeline.call(session.link, f"{MODELS_SERVICE}/Run", request, session.meter)
+            reply = retries.call(session.link, f"{MODELS_SERVICE}/Run", request, session.meter)
             outputs = Outputs(
                 {y.name: read_tensor(y) for y in pb.RunReply.FromString(reply).outputs}
             )

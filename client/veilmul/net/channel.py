@@ -9,9 +9,10 @@ from typing import Any
 import grpc
 
 from veilmul.net.forks import claim_grpc
-from veilmul.options import require_flag
+from veilmul.support.arguments import require_flag
 from veilmul_common.errors import InputError, UnavailableError, VeilmulError
-from veilmul_common.network import DO_NOT_RETRY, GRPC_OPTIONS, Address
+from veilmul_common.protocol.network import DO_NOT_RETRY, GRPC_OPTIONS, Address
+from veilmul_common.text import server_text
 
 Pem = str | os.PathLike[str] | bytes
 """A PEM file's path, or its contents as bytes."""
@@ -41,7 +42,7 @@ class Interrupted(UnavailableError):
 
 
 class Busy(Interrupted):
-    """The server is there, but full."""
+    """The failure of a server that is there, but full."""
 
 
 @dataclass(frozen=True)
@@ -74,11 +75,11 @@ class Endpoint:
         if self.token is None:
             return ()
         if not isinstance(self.token, str) or not re.fullmatch(r"[!-~]+", self.token.strip()):
-            raise InputError("token= must be text of printable ASCII characters, without spaces")
+            raise InputError("token= must be text of server_text ASCII characters, without spaces")
         return (("authorization", f"Bearer {self.token.strip()}"),)
 
     def translate(self, error: grpc.RpcError) -> VeilmulError:
-        details = printable(error.details() or "")
+        details = server_text(error.details() or "")
         if error.code() in _REFUSALS:
             return InputError(f"{self.address} refused the request: {details}")
         trailers: Any = error.trailing_metadata() or ()
@@ -96,11 +97,6 @@ class Endpoint:
         return grpc.ssl_channel_credentials(
             roots, _read_pem(key, "cert", b"PRIVATE KEY"), _read_pem(chain, "cert", b"CERTIFICATE")
         )
-
-
-def printable(text: str) -> str:
-    """A server's text, cut short and unable to control a terminal."""
-    return "".join(filter(str.isprintable, text[:400]))
 
 
 def _read_pem(source: Pem, name: str, label: bytes) -> bytes:

@@ -12,11 +12,11 @@ import grpc
 from google.protobuf.message import DecodeError, Message
 
 from veilmul.net.channel import Endpoint, Interrupted
-from veilmul.stats import Tally
+from veilmul.support.stats import Tally
 from veilmul_common import veilmul_pb2 as pb
-from veilmul_common import wire
+from veilmul_common.arrays import Bytes
 from veilmul_common.errors import IntegrityError, UnavailableError, VeilmulError
-from veilmul_common.jit import Bytes
+from veilmul_common.protocol import wire
 
 _IDLE_SECONDS = 10  # an open stream holds a thread on the server
 
@@ -24,7 +24,7 @@ _Reply = TypeVar("_Reply", bound=Message)
 
 
 class MatrixMissing(Exception):
-    """The server does not have the matrix that a product named."""
+    """A server's answer that it does not have the matrix that a product named."""
 
 
 def parse(message: bytes, kind: type[_Reply]) -> tuple[Bytes, _Reply]:
@@ -97,6 +97,8 @@ class Stream:
 
 
 class Link:
+    """The connection to one server, with a pool of open streams."""
+
     def __init__(self, endpoint: Endpoint, timeout: float) -> None:
         self.endpoint = endpoint
         self.timeout = timeout

@@ -1,31 +1,27 @@
 """Running a job's chunks over streams, so that masking, transfer, products and checks overlap."""
 
 import contextlib
-import math
-import random
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from google.protobuf.message import Message
-
 from veilmul.net.channel import Interrupted
 from veilmul.net.link import Link, MatrixMissing, Stream
-from veilmul.net.stored import Stored
-from veilmul.parallel import CORES
-from veilmul.stats import Meter, Tally
-from veilmul_common.errors import IntegrityError, UnavailableError, VeilmulError
-from veilmul_common.jit import Bytes
-from veilmul_common.wire import CHUNK_BYTES
+from veilmul.net.retries import Patience
+from veilmul.net.stored import StoredMatrix
+from veilmul.support.stats import Meter, Tally
+from veilmul_common.arrays import Bytes
+from veilmul_common.errors import IntegrityError, UnavailableError
+from veilmul_common.jit.threads import CORES
+from veilmul_common.protocol.wire import CHUNK_BYTES
+from veilmul_common.sizes import ceil_div
 
 # Two even on one core: the server computes for one stream while it moves the other's bytes.
 _STREAMS = min(max(CORES, 2), 8)
 _BYTES_IN_FLIGHT = 12 << 20  # for each stream
 _SMALLEST_CHUNK_BYTES, _LARGEST_CHUNK_BYTES = 2 * CHUNK_BYTES, 4 * CHUNK_BYTES
 _CHUNKS_TO_OVERLAP = 8
-_LAST_TRY_SECONDS = 0.05
 _MOST_RESTORES = 8  # for each worker, without a chunk finishing
 
 
@@ -33,12 +29,12 @@ class Step(NamedTuple):
     """One chunk's requests, the matrix that each names, and what to do with the replies."""
 
     messages: list[bytes]
-    matrices: list[Stored]
+    matrices: list[StoredMatrix]
     finish: Callable[[list[Bytes], Tally], None]
 
 
 class Job(NamedTuple):
-    """`begin` is called anew for a chunk that is retried, so the retry gets fresh pads."""
+    """Work in chunks. `begin` is called anew for a retried chunk, which so gets fresh pads."""
 
     chunks: int
     chunk_bytes: int
@@ -56,89 +52,14 @@ def chunk_rows(rows: int, row_bytes: int) -> int:
     return 1 << (max(1, size // row_bytes).bit_length() - 1)
 
 
-def run(link: Link, job: Job, meter: Meter) -> None:
-    _Run(link, job, meter).finish()
+class Pipeline:
+    """One run of a job: a few threads, each with a stream and several chunks in flight on it."""
 
-
-def upload(link: Link, matrix: Stored, meter: Meter) -> None:
-    patience, tally, uploads = _Patience(link), Tally(), matrix.uploads[link]
-    try:
-        while True:
-            try:
-                with link.stream(patience.left) as stream:
-                    matrix.upload(stream, tally, seen_uploads=uploads)
-                    return
-            except Interrupted as error:
-                patience.wait(error, tally)
-    finally:
-        meter.add(tally, timed=False)
-
-
-def call(
-    link: Link,
-    method: str,
-    request: Message,
-    meter: Meter,
-    *,
-    retrying: type[Interrupted] = Interrupted,
-) -> bytes:
-    """A unary call, retried while the failure may pass."""
-    patience, tally = _Patience(link), Tally()
-    try:
-        while True:
-            try:
-                reply = link.call(method, request, patience.left)
-                tally.counts.update(
-                    messages=1, bytes_sent=request.ByteSize(), bytes_received=len(reply)
-                )
-                return reply
-            except retrying as error:
-                patience.wait(error, tally)
-    finally:
-        meter.add(tally, timed=False)
-
-
-class _Patience:
-    """Backs off between attempts, until `timeout` has passed with no progress.
-
-    A job's workers share one: while any gets on, the others' failures are no reason to stop.
-    """
-
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self.progressed()
-
-    @property
-    def left(self) -> float | None:
-        """Seconds for the next attempt's first reply, or None if nothing has failed."""
-        deadline = self._deadline
-        return deadline and max(deadline - time.monotonic(), _LAST_TRY_SECONDS)
-
-    def progressed(self) -> None:
-        self._deadline: float | None = None
-        self._progressed_at = time.monotonic()
-        self._pause = 0.0  # the first failure is usually just a stale stream
-
-    def wait(self, error: Interrupted, tally: Tally, wake: threading.Event | None = None) -> None:
-        now = time.monotonic()
-        stalled_at = max(now - error.waited, self._progressed_at)
-        deadline = self._deadline = self._deadline or stalled_at + self._link.timeout
-        pause = self._pause * random.uniform(0.5, 1)
-        (wake or self._link.closed).wait(min(pause, deadline - now))
-        if self._link.closed.is_set():
-            raise VeilmulError("the client was closed during the call") from None
-        if (self.left or math.inf) <= _LAST_TRY_SECONDS:
-            raise UnavailableError(f"{self._link.timed_out()}. Last: {error}") from None
-        self._pause = min(1.0, max(0.02, 2 * self._pause))
-        tally.counts["retries"] += 1
-
-
-class _Run:
     def __init__(self, link: Link, job: Job, meter: Meter) -> None:
         self._link = link
         self._job = job
         self._meter = meter
-        self._patience = _Patience(link)
+        self._patience = Patience(link)
         self._lock = threading.Lock()
         self._unclaimed = deque(range(job.chunks))
         self._unfinished = job.chunks
@@ -146,11 +67,11 @@ class _Run:
         self._over = threading.Event()
         self._errors: list[BaseException] = []
         self._streams: set[Stream] = set()
-        self._workers = min(_STREAMS, -(-job.chunks // 2))  # one chunk is not worth a thread
+        self._workers = min(_STREAMS, ceil_div(job.chunks, 2))  # one chunk is not worth a thread
         most = max(2, _BYTES_IN_FLIGHT // job.chunk_bytes)
-        self._window = min(most, -(-job.chunks // self._workers))
+        self._window = min(most, ceil_div(job.chunks, self._workers))
 
-    def finish(self) -> None:
+    def run(self) -> None:
         helpers = [
             threading.Thread(target=self._work, daemon=True) for _ in range(1, self._workers)
         ]
@@ -210,7 +131,7 @@ class _Run:
     def _pump(self, stream: Stream, mine: deque[int], tally: Tally) -> None:
         """Keep a window of chunks in flight. `mine` holds those claimed and not yet finished."""
         flying: deque[Step] = deque()
-        uploads: dict[Stored, int] = {}
+        uploads: dict[StoredMatrix, int] = {}
         while not self._errors:
             if len(flying) < self._window and (len(flying) < len(mine) or self._claim(mine)):
                 step = self._job.begin(mine[len(flying)], tally)
@@ -241,7 +162,7 @@ class _Run:
                 if not self._unfinished:
                     self._over.set()
 
-    def _restore(self, lost: Stored, seen_uploads: int, stream: Stream, tally: Tally) -> None:
+    def _restore(self, lost: StoredMatrix, seen_uploads: int, stream: Stream, tally: Tally) -> None:
         if self._restores >= _MOST_RESTORES * self._workers:
             raise UnavailableError("the server keeps losing the matrix") from None
         _discard_replies(stream, tally)

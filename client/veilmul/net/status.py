@@ -3,19 +3,20 @@
 import re
 from dataclasses import dataclass
 
-from veilmul.net.channel import Busy, Interrupted, printable
+from veilmul.net.channel import Busy, Interrupted
 from veilmul.net.link import Link, well_formed
-from veilmul.net.pipeline import call
-from veilmul.stats import Meter
+from veilmul.net.retries import call
+from veilmul.support.stats import Meter
 from veilmul_common import veilmul_pb2 as pb
 from veilmul_common.errors import UnavailableError
-from veilmul_common.params import PROTOCOL_VERSION
-from veilmul_common.wire import SERVICE
+from veilmul_common.protocol.params import PROTOCOL_VERSION
+from veilmul_common.protocol.wire import SERVICE
+from veilmul_common.text import server_text
 
 
 @dataclass(frozen=True)
 class ServerStatus:
-    """The server's own word, which nothing checks."""
+    """What a server says of itself. Nothing checks it."""
 
     version: str
     device: str
@@ -44,10 +45,10 @@ def describe(link: Link, hello: pb.DescribeRequest) -> ServerStatus:
             f"the server speaks protocol {info.protocol}, and this client {PROTOCOL_VERSION}"
         )
     return ServerStatus(
-        version=printable(info.version),
-        device=printable(info.device),
-        engine=printable(info.engine),
-        deployment=printable(info.deployment),
+        version=server_text(info.version),
+        device=server_text(info.device),
+        engine=server_text(info.engine),
+        deployment=server_text(info.deployment),
         queued=info.queued,
         busy=info.busy,
         stored_bytes=info.stored_bytes,

@@ -7,18 +7,18 @@ from collections import Counter
 from collections.abc import Iterable
 
 from veilmul.net.link import Link, MatrixMissing, Stream
-from veilmul.stats import Tally
+from veilmul.support.stats import Tally
 from veilmul_common import veilmul_pb2 as pb
-from veilmul_common import wire, words
+from veilmul_common.arrays import Words
 from veilmul_common.errors import IntegrityError, UnavailableError, VeilmulError
-from veilmul_common.jit import Words
+from veilmul_common.protocol import wire, words
 
 _PARTS_IN_FLIGHT = 8
 _IN_MEMORY_BYTES = 1 << 20
 
 
-class Stored:
-    """A matrix that a server has of its own accord, as part of a hosted model."""
+class StoredMatrix:
+    """An integer matrix on a server. Unless it was uploaded, it is part of a hosted model."""
 
     def __init__(self, digest: bytes) -> None:
         self.id = digest
@@ -29,8 +29,8 @@ class Stored:
         raise UnavailableError(f"{stream.link.endpoint.address} does not host this model")
 
 
-class StoredMatrix(Stored):
-    """Keeps the very bytes that were uploaded, in a nameless temporary file.
+class UploadedMatrix(StoredMatrix):
+    """A matrix that the client sends. Its very bytes are kept, in a nameless temporary file.
 
     They are what the server sees, so they hold no secret. A hidden matrix must be restored from
     them: a second encryption of the same noisy matrix would give it away.

@@ -4,28 +4,28 @@ import functools
 import warnings
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from torch import Tensor, nn
 
-from veilmul import arrays
+from veilmul.core.scheme import Scheme
+from veilmul.core.session import Session
+from veilmul.core.upload import upload_kernel, upload_matrix
 from veilmul.offload import dropping
 from veilmul.offload.checkpoints import keep_checkpoints_whole
 from veilmul.offload.copies import copy_with
 from veilmul.offload.fastest import Race
 from veilmul.offload.freezing import freeze
 from veilmul.offload.layers import ConvolutionLayer, DenseLayer
-from veilmul.offload.merging import Chain, Link
+from veilmul.offload.merging import Chain, ChainLayer
 from veilmul.offload.options import Options
 from veilmul.offload.placement import QUICKER_HERE, Unit, place
 from veilmul.offload.sources import Source
-from veilmul.offload.weight import RemoteWeight, View
-from veilmul.progress import progress
-from veilmul.scheme import PadChoice, Scheme
-from veilmul.session import Session
-from veilmul.upload import upload_kernel, upload_matrix
+from veilmul.offload.weight import Layer, RemoteWeight, WeightView
+from veilmul.support import arrays
+from veilmul.support.progress import progress
+from veilmul_common.arrays import Array
 from veilmul_common.errors import InputError
-from veilmul_common.jit import Array
 from veilmul_common.models.sites import Site
 
 _Module = TypeVar("_Module", bound=nn.Module)
@@ -46,7 +46,7 @@ def offload(session: Session, module: _Module, example: object, options: Options
         warnings.warn(dropping.describe_change(change), stacklevel=3)
     placement = place(session, module, example, options)
     going = [(unit, unit.scheme) for unit in placement.units if unit.scheme]
-    views: dict[Site, View] = {}
+    views: dict[Site, WeightView] = {}
     sources: dict[str, Source] = {}
     with progress("Offloading", sum(unit.outputs * unit.inputs for unit, _ in going)) as advance:
         for unit, scheme in going:
@@ -67,15 +67,14 @@ def offload(session: Session, module: _Module, example: object, options: Options
 class _Uploader:
     def __init__(self, session: Session, name: str, scheme: Scheme, options: Options) -> None:
         self._session, self._name, self._scheme, self._options = session, name, scheme, options
-        self._planned: PadChoice = "auto" if scheme.pads == "none" else scheme.pads
 
-    def views(self, unit: Unit, sources: list[Source]) -> dict[Site, View]:
+    def views(self, unit: Unit, sources: list[Source]) -> dict[Site, WeightView]:
         """Upload a unit, and say what each of its weights has become."""
-        first, layers = unit.sites[0], list[Any]()
+        first, layers = unit.sites[0], list[Layer]()
         if unit.is_convolution:
             layers = [self._convolution(sources[0].weight, first.groups)]
         else:
-            dense = self._dense(functools.partial(unit.matrix, sources), self._planned)
+            dense = self._dense(functools.partial(unit.matrix, sources), self._scheme.pads.name)
             if self._options.placement == "fastest":
                 race = dense.shortcut = Race(dense.remote, unit.matrix(sources))
                 if not race.ever_remote:
@@ -85,18 +84,18 @@ class _Uploader:
             layers = [dense] * len(sources)
             if unit.merged:
                 chain = Chain(sources, dense)
-                layers = [Link(chain, place) for place in range(len(sources))]
+                layers = [ChainLayer(chain, place) for place in range(len(sources))]
         views, row = {}, 0
         for site, layer in zip(unit.sites, layers, strict=True):
-            views[site] = View(site.name, layer, range(row, row + site.outputs), site.flipped)
+            views[site] = WeightView(site.name, layer, range(row, row + site.outputs), site.flipped)
             row += 0 if unit.merged else site.outputs
         return views
 
-    def _dense(self, matrix: Callable[[], Tensor], pads: PadChoice) -> DenseLayer:
+    def _dense(self, matrix: Callable[[], Tensor], pads: str) -> DenseLayer:
         # A layer's inputs are in one unit, so an output far below the others is no loss.
         remote = upload_matrix(
             self._session, self._values(matrix()), pads=pads,
-            hide=self._scheme.hidden, high=self._scheme.high, watch_losses=False,
+            hide=self._scheme.shape.hidden, high=self._scheme.high, watch_losses=False,
         )  # fmt: skip
         return DenseLayer(
             self._name, remote, lambda: self._dense(lambda: matrix().T, self._options.pads)
@@ -111,7 +110,7 @@ class _Uploader:
         shape = site.weight.shape
         remote = upload_kernel(
             self._session, self._values(site.matrix), shape[2:].numel(), groups,
-            pads=self._planned, high=self._scheme.high,
+            pads=self._scheme.pads.name, high=self._scheme.high,
         )  # fmt: skip
         return ConvolutionLayer(
             self._name, remote, shape, groups, lambda: self._convolution(mirrored, groups)

@@ -8,13 +8,13 @@ import torch
 from torch import nn
 
 from veilmul.offload.ops import stand_in
-from veilmul.offload.weight import View
+from veilmul.offload.weight import WeightView
 from veilmul_common.models.sites import Site, replace_weight
 
 _Module = TypeVar("_Module", bound=nn.Module)
 
 
-def copy_with(module: _Module, views: dict[Site, View]) -> _Module:
+def copy_with(module: _Module, views: dict[Site, WeightView]) -> _Module:
     """A deep copy in which those sites are remote weights. Their values are never copied."""
     stand_ins = {
         site: stand_in(view, site.weight.shape, site.weight.dtype, site.weight.device)

@@ -7,24 +7,31 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
-from veilmul.offload.costs import Costs, best_time, remote_time
-from veilmul.remote import Remote
-from veilmul.scheme import Scheme
+from veilmul.core.costs import Costs, Speeds
+from veilmul.core.remote import RemoteMatrix
+from veilmul.core.scheme import Scheme
+from veilmul.offload.speeds import best_time, remote_time
 
 _ROWS = (1, 16, 256)
 _MARGIN = 1.15  # the server must win by more than the timings scatter
 
 
-def may_win(costs: Costs, scheme: Scheme, sent_rows: Callable[[int], int]) -> bool:
+def may_win(speeds: Speeds, scheme: Scheme, sent_rows: Callable[[int], int]) -> bool:
     """A generous first look, which saves uploading layers that have no chance."""
-    weights = scheme.outputs * scheme.inputs
-    return any(costs.remote(scheme, sent_rows(n), weights) < costs.local(n, weights) for n in _ROWS)
+    costs, weights = Costs(scheme), scheme.shape.weights
+    return any(
+        costs.call_seconds(sent_rows(rows), speeds) < speeds.local_seconds(rows, weights)
+        for rows in _ROWS
+    )
 
 
 class Race:
-    """Called with an input, it gives the local product if that is the quicker way, or else None."""
+    """A choice between the server and the client for one layer, made by timing both.
 
-    def __init__(self, remote: Remote, matrix: Tensor) -> None:
+    Called with an input, it gives the local product if that is the quicker way, or else None.
+    """
+
+    def __init__(self, remote: RemoteMatrix, matrix: Tensor) -> None:
         self._sent_rows = remote.sent_rows
         self._matrix = matrix.clone()
         self._remote = [remote_time(remote, rows, pads_ready=False) for rows in _ROWS]

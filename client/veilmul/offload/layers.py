@@ -10,19 +10,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from veilmul.core.kernel import RemoteKernel
+from veilmul.core.remote import RemoteMatrix
 from veilmul.offload import calls
-from veilmul.offload.weight import View
-from veilmul.remote import Remote, RemoteKernel
+from veilmul.offload.weight import Layer
 from veilmul_common.errors import InputError
-from veilmul_common.geometry import Geometry, Pair
-from veilmul_common.params import MAX_PAYLOAD_BYTES
+from veilmul_common.protocol.geometry import Geometry, Pair
+from veilmul_common.protocol.params import MAX_PAYLOAD_BYTES
 
 _MOST_VALUES = MAX_PAYLOAD_BYTES // 16  # of one sample, in or out, even in high precision
 
 _Layer = TypeVar("_Layer")
 
 
-class _Transposable(Generic[_Layer]):
+class _Transposable(Layer, Generic[_Layer]):
     def __init__(self, name: str, upload_transpose: Callable[[], _Layer] | None) -> None:
         self.name = name
         self._upload_transpose = upload_transpose
@@ -37,9 +38,6 @@ class _Transposable(Generic[_Layer]):
         with self._lock:
             self._transpose = self._transpose or self._upload_transpose()
             return self._transpose
-
-    def local_weight(self, view: View, use: str) -> Tensor:
-        raise view.refusal(use)
 
 
 class _Linear(torch.autograd.Function):
@@ -77,7 +75,10 @@ class DenseLayer(_Transposable["DenseLayer"]):
     """One matrix on the server, which may be a stack of several layers' weights."""
 
     def __init__(
-        self, name: str, remote: Remote, upload_transpose: Callable[[], "DenseLayer"] | None = None
+        self,
+        name: str,
+        remote: RemoteMatrix,
+        upload_transpose: Callable[[], "DenseLayer"] | None = None,
     ) -> None:
         super().__init__(name, upload_transpose)
         self.remote = remote
@@ -92,7 +93,7 @@ class DenseLayer(_Transposable["DenseLayer"]):
         )
 
     def linear(self, x: Tensor, rows: range, bias: Tensor | None) -> Tensor:
-        y = self(x) if len(rows) == self.remote.scheme.outputs else self._part(x, rows)
+        y = self(x) if len(rows) == self.remote.scheme.shape.outputs else self._part(x, rows)
         return y if bias is None else y.add_(bias)
 
     def _part(self, x: Tensor, rows: range) -> Tensor:
@@ -118,6 +119,8 @@ def _bits(x: Tensor) -> Tensor:
 
 
 class ConvolutionLayer(_Transposable["ConvolutionLayer"]):
+    """One convolution kernel on the server, for inputs of any size."""
+
     def __init__(
         self,
         name: str,

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map
 
 from veilmul.offload.sources import Source
-from veilmul.offload.weight import RemoteWeight, View
+from veilmul.offload.weight import Layer, RemoteWeight
 
 _ABOUT_SHAPE = {
     *(getattr(Tensor, name).__get__ for name in ("shape", "dtype", "device", "ndim")),
@@ -24,6 +24,8 @@ _ABOUT_SHAPE = {
 
 
 class Chain:
+    """Consecutive linear layers whose matrices are multiplied into one on the server."""
+
     def __init__(self, sources: list[Source], merged: Callable[[Tensor], Tensor]) -> None:
         self.sources = sources
         self.merged = merged
@@ -39,7 +41,7 @@ class Chain:
             )
 
 
-class Link:
+class ChainLayer(Layer):
     """The layer behind one weight of a chain."""
 
     def __init__(self, chain: Chain, place: int) -> None:
@@ -64,9 +66,6 @@ class Link:
         x = x.computed() if isinstance(x, Pending) else x
         return F.linear(x, (matrix[rows.start : rows.stop] if rows else matrix).to(x), bias)
 
-    def local_weight(self, view: View, use: str) -> Tensor:
-        raise view.refusal(use)
-
     def _is_own(self, bias: Tensor | None) -> bool:
         own = self.chain.biases[self.place]
         if bias is None or own is None:
@@ -78,12 +77,12 @@ class Link:
 class Pending(Tensor):
     """A layer's output that has not been computed."""
 
-    link: Link
+    link: ChainLayer
     x: Tensor
     _bias: Tensor | None
     _value: Tensor | None
 
-    def __new__(cls, link: Link, x: Tensor, bias: Tensor | None) -> Self:
+    def __new__(cls, link: ChainLayer, x: Tensor, bias: Tensor | None) -> Self:
         shape = *x.shape[:-1], link.chain.sources[link.place].site.outputs
         pending: Self = Tensor._make_wrapper_subclass(cls, shape, dtype=x.dtype, device=x.device)
         pending.link, pending.x, pending._bias, pending._value = link, x, bias, None
@@ -97,7 +96,7 @@ class Pending(Tensor):
         return self.x.origin if isinstance(self.x, Pending) else self.x
 
     def awaits(self, link: object) -> bool:
-        if not isinstance(link, Link) or self._value is not None:
+        if not isinstance(link, ChainLayer) or self._value is not None:
             return False
         return link.chain is self.link.chain and link.place == self.link.place + 1
 

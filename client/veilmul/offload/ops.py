@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from veilmul.offload.weight import RemoteWeight, View, handles
+from veilmul.offload.weight import RemoteWeight, WeightView, handles
 from veilmul_common.errors import InputError
 from veilmul_common.models import recurrent
 
@@ -15,7 +15,9 @@ handles(torch.lstm)(recurrent.lstm)
 handles(torch.gru)(recurrent.gru)
 
 
-def stand_in(view: View, shape: tuple[int, ...], dtype: torch.dtype, device: Any) -> RemoteWeight:
+def stand_in(
+    view: WeightView, shape: tuple[int, ...], dtype: torch.dtype, device: Any
+) -> RemoteWeight:
     """Made through this module, so that its handlers are sure to be registered."""
     return RemoteWeight(view, shape, dtype, device)
 
@@ -89,10 +91,12 @@ def _convolve(
     return y.reshape(*input.shape[: -dimensions - 1], len(weight), *y.shape[-dimensions:])
 
 
-def _without_dispatch(function: Any) -> Any:
-    """A Python function of torch's that runs its own body on remote weights, op by op."""
-    names = {**function.__globals__, "has_torch_function": lambda _: False}
-    return types.FunctionType(function.__code__, names, None, function.__defaults__)
-
-
-handles(F.multi_head_attention_forward)(_without_dispatch(F.multi_head_attention_forward))
+@handles(F.multi_head_attention_forward)
+def _attend(*args: Any, **kwargs: Any) -> Any:
+    """Run torch's own Python body, op by op, so that its projections reach the handlers above."""
+    attend: Any = F.multi_head_attention_forward
+    if hasattr(torch.overrides, "redispatch_function"):
+        return torch.overrides.redispatch_function(attend, (RemoteWeight,), args, kwargs)
+    # torch 2.11 has no public way to skip the dispatch, so a copy of the function is told of none.
+    names = {**attend.__globals__, "has_torch_function": lambda _: False}
+    return types.FunctionType(attend.__code__, names, None, attend.__defaults__)(*args, **kwargs)

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from veilmul.options import require_choice, require_flag
-from veilmul.scheme import PadChoice, Precision
+from veilmul.core.scheme import Precision
+from veilmul.secret.pads.catalog import PadChoice
+from veilmul.support.arguments import require_choice, require_flag
 from veilmul_common.errors import InputError
 
 Placement = Literal["auto", "all", "fastest"]
@@ -13,6 +14,8 @@ Placement = Literal["auto", "all", "fastest"]
 
 @dataclass(frozen=True)
 class Options:
+    """The options of `Client.offload`, once they have been checked."""
+
     placement: Placement = "auto"
     hide: bool = True
     pads: PadChoice = "auto"

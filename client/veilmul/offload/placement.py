@@ -1,6 +1,5 @@
 """Deciding which weights go to the server, which of them go as one, and why the rest stay."""
 
-import copy
 import fnmatch
 import functools
 from collections.abc import Sequence
@@ -9,17 +8,18 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor, nn
 
+from veilmul.core.planner import SchemePlanner
+from veilmul.core.scheme import Scheme
+from veilmul.core.session import Session
 from veilmul.offload import fastest
-from veilmul.offload.costs import measure_costs
 from veilmul.offload.options import Options
 from veilmul.offload.sources import Source
+from veilmul.offload.speeds import measure_speeds
 from veilmul.offload.tracing import Trace, trace, unbroken
-from veilmul.scheme import Room, Scheme
-from veilmul.secret.product import rows_to_send, stored_outputs
-from veilmul.session import Session
 from veilmul_common.errors import InputError
 from veilmul_common.models.sites import Site, find_sites, guess_chains, guess_stacks
-from veilmul_common.params import MAX_FEATURES
+from veilmul_common.protocol.params import MAX_FEATURES
+from veilmul_common.protocol.shapes import ProductShape, rows_to_send
 
 # Multiplications for each value on the wire, below which the protocol is plainly wasteful.
 _LEAST_WORK = 32
@@ -57,8 +57,12 @@ class Unit:
     def is_convolution(self) -> bool:
         return self.sites[0].kind == "convolution"
 
+    def shape(self, *, hidden: bool) -> ProductShape:
+        return ProductShape(self.outputs, self.inputs, hidden, is_kernel=self.is_convolution)
+
     def work(self, *, hidden: bool = False) -> float:
-        site, returned = self.sites[0], stored_outputs(self.outputs, hidden=hidden)
+        """Multiplications for each value on the wire."""
+        site, returned = self.sites[0], self.shape(hidden=hidden).reply_words
         sent = site.weight.shape[1] * site.groups if self.is_convolution else self.inputs
         return self.outputs * self.inputs / (sent + returned)
 
@@ -72,6 +76,8 @@ class Unit:
 
 @dataclass
 class Decisions:
+    """Where each of a module's weights goes, and the trace that this rests on."""
+
     units: list[Unit] = field(default_factory=list)
     for_inference: bool = False
     trace: Trace | None = None
@@ -85,7 +91,7 @@ def place(session: Session, module: nn.Module, example: object, options: Options
         for_inference=untouched and not (module.training and torch.is_grad_enabled())
     )
     result.trace = None if example is None else trace(module, sites, example)
-    hidden = options.hide and session.level == 3
+    hidden = session.hides(options.hide)
     movable = []
     for site in sites:
         if reason := _why_it_cannot_go(site, kept, result, hidden):
@@ -93,17 +99,17 @@ def place(session: Session, module: nn.Module, example: object, options: Options
         else:
             movable.append(site)
     candidates = _fuse(module, movable, example, result, options, hidden)
-    room = session.room()
+    planner = session.planner()
     # Those that gain most from lattice pads choose first.
     for unit in sorted(candidates, key=Unit.work, reverse=True):
         unit.reason = _why_it_is_wasteful(unit, options, hidden)
         if not unit.reason and options.placement == "fastest":
-            trial = _choose_scheme(copy.copy(room), unit, options)
+            trial = _choose_scheme(planner.trial(), unit, options, hidden)
             unit.reason = "" if _may_win(session, unit, trial) else QUICKER_HERE
         if not unit.reason:
-            left = room.left
-            unit.scheme = _choose_scheme(room, unit, options)
-            unit.reason, unit.memory = _why_it_goes(unit, options), left - room.left
+            left = planner.left
+            unit.scheme = _choose_scheme(planner, unit, options, hidden)
+            unit.reason, unit.memory = _why_it_goes(unit, options), left - planner.left
     order = {site: index for index, site in enumerate(sites)}
     result.units = sorted(result.units + candidates, key=lambda unit: order[unit.sites[0]])
     return result
@@ -182,16 +188,10 @@ def _why_it_is_wasteful(unit: Unit, options: Options, hidden: bool) -> str:
     return ""
 
 
-def _choose_scheme(room: Room, unit: Unit, options: Options) -> Scheme:
+def _choose_scheme(planner: SchemePlanner, unit: Unit, options: Options, hidden: bool) -> Scheme:
     is_double = unit.sites[0].weight.dtype == torch.float64
-    return room.choose(
-        unit.outputs,
-        unit.inputs,
-        options.pads,
-        hide=options.hide,
-        high=options.precision == "high" or (options.precision == "auto" and is_double),
-        convolution=unit.is_convolution,
-    )
+    high = options.precision == "high" or (options.precision == "auto" and is_double)
+    return planner.choose(unit.shape(hidden=hidden), options.pads, high=high)
 
 
 def _why_it_goes(unit: Unit, options: Options) -> str:
@@ -203,4 +203,4 @@ def _why_it_goes(unit: Unit, options: Options) -> str:
 def _may_win(session: Session, unit: Unit, scheme: Scheme) -> bool:
     # A convolution's time depends on its input's size, which a probe cannot know.
     sent_rows = functools.partial(rows_to_send, session.level)
-    return not unit.is_convolution and fastest.may_win(measure_costs(session), scheme, sent_rows)
+    return not unit.is_convolution and fastest.may_win(measure_speeds(session), scheme, sent_rows)

@@ -5,21 +5,22 @@ from dataclasses import dataclass
 
 from torch import nn
 
+from veilmul.core.costs import Costs, Speeds
+from veilmul.core.session import Session
 from veilmul.offload import dropping
 from veilmul.offload.convert import require_module
-from veilmul.offload.costs import Costs, measure_costs
 from veilmul.offload.options import Options
 from veilmul.offload.placement import Unit, place
+from veilmul.offload.speeds import measure_speeds
 from veilmul.offload.tracing import Trace, trace
-from veilmul.secret.product import rows_to_send
-from veilmul.session import Session
 from veilmul_common.errors import InputError
+from veilmul_common.protocol.shapes import rows_to_send
 from veilmul_common.sizes import size_text
 
 
 @dataclass(frozen=True)
 class LayerPlan:
-    """Round trips, bytes and times are for one call of the model on the example."""
+    """One layer's part of a `Plan`. Its costs are for one call of the model on the example."""
 
     name: str
     shape: tuple[int, int]
@@ -37,6 +38,8 @@ class LayerPlan:
 
 @dataclass(frozen=True, repr=False)
 class Plan:
+    """Where `offload` would run each layer, and what a call would then cost."""
+
     layers: list[LayerPlan]
     local_seconds: float
     output_change: float | None = None
@@ -93,37 +96,32 @@ def make_plan(session: Session, module: nn.Module, example: object, options: Opt
     units = place(session, module, example, options).units
     # A second run, for times that are free of first-use costs.
     timed = trace(module, [site for unit in units for site in unit.sites], example)
-    costs = measure_costs(session)
+    speeds = measure_speeds(session)
     return Plan(
-        [_layer(unit, timed, costs, session.level) for unit in units], timed.seconds, change
+        [_layer(unit, timed, speeds, session.level) for unit in units], timed.seconds, change
     )
 
 
-def _layer(unit: Unit, timed: Trace, costs: Costs, level: int) -> LayerPlan:
+def _layer(unit: Unit, timed: Trace, speeds: Speeds, level: int) -> LayerPlan:
     local = sum(use.seconds for site in unit.sites for use in timed.uses[site])
     plan = LayerPlan(unit.name, (unit.outputs, unit.inputs), False, unit.reason, local, local)
     if unit.scheme is None:
         return plan
-    uses, weights = timed.uses[unit.sites[0]], unit.outputs * unit.inputs
+    uses = timed.uses[unit.sites[0]]
     seconds, wire, memory = 0.0, 0, unit.memory
     for use in uses:
-        scheme, rows = unit.scheme, rows_to_send(level, use.rows)
-        if use.geometry:
-            scheme = dataclasses.replace(
-                scheme, outputs=use.geometry.outputs, inputs=use.geometry.inputs
-            )
-        seconds += costs.remote(scheme, rows, weights, scheme.outputs // unit.outputs)
-        wire += rows * (3 if scheme.high else 1) * sum(scheme.row_bytes)
-        memory = max(memory, scheme.fixed_bytes)
-    if unit.scheme.pads == "precomputed":
-        memory += 4 * weights * (1 + unit.scheme.high)
+        costs = Costs(unit.scheme.at(use.geometry) if use.geometry else unit.scheme)
+        rows = rows_to_send(level, use.rows)
+        seconds += costs.call_seconds(rows, speeds)
+        wire += costs.call_bytes(rows)
+        memory = max(memory, costs.own_memory)
     return dataclasses.replace(
         plan,
         remote=True,
         predicted_seconds=seconds,
-        pads=unit.scheme.pads,
-        hidden=unit.scheme.hidden,
+        pads=unit.scheme.pads.name,
+        hidden=unit.scheme.shape.hidden,
         round_trips=len(uses),
         wire_bytes=wire,
-        memory_bytes=memory,
+        memory_bytes=memory + Costs(unit.scheme).kept_memory,
     )

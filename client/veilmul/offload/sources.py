@@ -10,7 +10,7 @@ from veilmul_common.models.sites import Site
 
 
 class Source:
-    """Shares the original's memory, and so must notice if that is changed."""
+    """An original weight. It shares the original's memory, and so must notice any change."""
 
     def __init__(self, site: Site) -> None:
         self.site = site

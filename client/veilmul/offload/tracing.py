@@ -12,14 +12,16 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from veilmul.offload.copies import copy_with, run_example, sharing_copy
 from veilmul.offload.layers import sent_geometry
-from veilmul.offload.merging import Chain, Link
+from veilmul.offload.merging import Chain, ChainLayer
 from veilmul.offload.sources import Source
-from veilmul.offload.weight import View
-from veilmul_common.geometry import Geometry, Pair
+from veilmul.offload.weight import Layer, WeightView
 from veilmul_common.models.sites import Site
+from veilmul_common.protocol.geometry import Geometry, Pair
 
 
 class Use(NamedTuple):
+    """One product with a weight, as a trace saw it."""
+
     rows: int
     seconds: float
     input: int  # equal for uses that read one unchanged tensor
@@ -29,6 +31,8 @@ class Use(NamedTuple):
 
 @dataclass
 class Trace:
+    """A record of how a run on an example used each weight."""
+
     uses: dict[Site, list[Use]]
     other_ops: dict[Site, str] = field(default_factory=dict)
     seconds: float = 0.0
@@ -53,7 +57,9 @@ class Trace:
 def trace(module: nn.Module, sites: list[Site], example: object) -> Trace:
     record, inputs = Trace({site: [] for site in sites}), _Inputs()
     views = {
-        site: View(site.name, _Recorder(site, record, inputs), range(site.outputs), site.flipped)
+        site: WeightView(
+            site.name, _Recorder(site, record, inputs), range(site.outputs), site.flipped
+        )
         for site in sites
     }
     with torch.inference_mode(False):  # or tensors would have no versions
@@ -72,7 +78,9 @@ def unbroken(module: nn.Module, chains: list[list[Site]], example: object) -> li
         chain = Chain([*map(Source, sites)], lambda x, n=outputs: x.new_zeros(*x.shape[:-1], n))  # type: ignore[misc]
         trials.append(chain)
         for place, site in enumerate(sites):
-            views[site] = View(site.name, Link(chain, place), range(site.outputs), site.flipped)
+            views[site] = WeightView(
+                site.name, ChainLayer(chain, place), range(site.outputs), site.flipped
+            )
     if chains:
         run_example(copy_with(sharing_copy(module), views), example)
     return [sites for sites, chain in zip(chains, trials, strict=True) if not chain.broken]
@@ -98,7 +106,7 @@ def _version(x: Tensor) -> int:
     return 0 if x.is_inference() else x._version
 
 
-class _Recorder:
+class _Recorder(Layer):
     def __init__(self, site: Site, record: Trace, inputs: _Inputs) -> None:
         self._site, self._record, self._inputs = site, record, inputs
 
@@ -125,7 +133,7 @@ class _Recorder:
         self._uses.append(Use(len(x), time.perf_counter() - start, -1, None, geometry))
         return y
 
-    def local_weight(self, view: View, use: str) -> Tensor:
+    def local_weight(self, view: WeightView, use: str) -> Tensor:
         self._record.other_ops[self._site] = use
         if self._site.kind == "convolution":
             return self._site.weight.detach().clone()  # the op might change it

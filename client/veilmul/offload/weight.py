@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map
 
 from veilmul_common.errors import InputError
+from veilmul_common.protocol.geometry import Pair
 
 Handler = Callable[..., Any]
 
@@ -24,13 +25,29 @@ def handles(*functions: object) -> Callable[[Handler], Handler]:
     return register
 
 
+class Layer(Protocol):
+    """What computes with a weight in the weight's place. It overrides the uses that it supports."""
+
+    def linear(self, x: Tensor, rows: range, bias: Tensor | None) -> Tensor:
+        """`x` times those rows of the layer's matrix, plus the bias."""
+        raise InputError("a convolution's weight cannot be used as a matrix")
+
+    def convolve(
+        self, x: Tensor, stride: Pair, padding: Pair, dilation: Pair, groups: int
+    ) -> Tensor:
+        raise InputError("a matrix cannot be used as a convolution's weight")
+
+    def local_weight(self, view: "WeightView", use: str) -> Tensor:
+        """The weight's values, for any other op."""
+        raise view.refusal(use)
+
+
 @dataclass(frozen=True)
-class View:
-    """Which part of which remote layer a weight is."""
+class WeightView:
+    """The part of a remote layer that one weight is."""
 
     name: str
-    layer: Any
-    """It has `linear` or `convolve`, and `local_weight` for any other op."""
+    layer: Layer
     rows: range
     flipped: bool = False  # its shape is (inputs, outputs)
 
@@ -42,11 +59,13 @@ class View:
 
 
 class RemoteWeight(Tensor):
-    """It has a shape and a type, but no values."""
+    """A tensor that stands in for a weight. It has a shape and a type, but no values."""
 
-    of: View
+    of: WeightView
 
-    def __new__(cls, of: View, shape: tuple[int, ...], dtype: torch.dtype, device: Any) -> Self:
+    def __new__(
+        cls, of: WeightView, shape: tuple[int, ...], dtype: torch.dtype, device: Any
+    ) -> Self:
         weight: Self = Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=device)
         weight.of = of
         return weight

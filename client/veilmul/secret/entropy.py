@@ -5,12 +5,11 @@ import os
 import numpy as np
 from numpy.typing import NDArray
 
-from veilmul.secret.lanes import popcount
-from veilmul_common.jit import Bytes, Words, kernel, wide_vectors
-from veilmul_common.keystream import KEY_BYTES, Keystream
-from veilmul_common.params import NOISE_BITS, RING_DEGREE
-
-Noise = NDArray[np.int8]
+from veilmul_common.arrays import Bytes, Noise, Words
+from veilmul_common.jit import kernel, wide_vectors
+from veilmul_common.jit.lanes import popcount
+from veilmul_common.protocol.keystream import KEY_BYTES, Keystream
+from veilmul_common.protocol.params import NOISE_BITS, RING_DEGREE
 
 _NOISE_BATCH = 1 << 15  # values whose random bytes stay in cache
 _HIGH_MASK = (1 << (2 * NOISE_BITS - 32)) - 1

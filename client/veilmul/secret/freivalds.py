@@ -3,8 +3,9 @@
 import numpy as np
 
 from veilmul.secret import entropy
+from veilmul_common.arrays import Array, Words
 from veilmul_common.errors import IntegrityError
-from veilmul_common.jit import Array, Words, kernel, wide_vectors
+from veilmul_common.ring.matrices import combine_rows, project_rows
 
 
 class Check:
@@ -44,33 +45,3 @@ class Check:
 def require_equal(found: Words, expected: Words, what: str) -> None:
     if found.tobytes() != expected.tobytes():
         raise IntegrityError(f"{what} failed its check: the server's answer is wrong")
-
-
-@kernel
-def combine_rows(vectors: Words, matrix: Array) -> Words:
-    """`vectors @ matrix` mod 2^64."""
-    wide_vectors()
-    sums = np.zeros((vectors.shape[0], matrix.shape[1]), np.uint64)
-    for i in range(matrix.shape[0]):
-        row = matrix[i]
-        for v in range(vectors.shape[0]):
-            weight, total = vectors[v, i], sums[v]
-            for j in range(row.size):
-                total[j] += weight * np.uint64(row[j])
-    return sums
-
-
-@kernel
-def project_rows(rows: Array, vectors: Words) -> Words:
-    """`rows @ vectors.T` mod 2^64, for two or three vectors."""
-    wide_vectors()
-    sums, last = np.empty((rows.shape[0], vectors.shape[0]), np.uint64), vectors.shape[0] - 1
-    for t in range(rows.shape[0]):
-        first = second = third = np.uint64(0)
-        for j in range(rows.shape[1]):
-            value = np.uint64(rows[t, j])
-            first += vectors[0, j] * value
-            second += vectors[1, j] * value
-            third += vectors[last, j] * value
-        sums[t, 0], sums[t, 1], sums[t, last] = first, second, third
-    return sums

@@ -8,21 +8,25 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from veilmul.secret import entropy, ring
+from veilmul.secret import entropy
 from veilmul.secret.freivalds import Check
-from veilmul.secret.lanes import aligned_empty
-from veilmul_common.jit import Bytes, Fixed, Words
-from veilmul_common.params import RING_DEGREE
+from veilmul_common.arrays import Bytes, Fixed, Words
+from veilmul_common.jit.lanes import aligned_empty
+from veilmul_common.protocol.params import RING_DEGREE
+from veilmul_common.ring import polynomials
+from veilmul_common.sizes import ceil_div
 
 _PANEL_COLUMNS = 32
 
 
 class HidingKey:
-    """Encrypts one matrix, once. It lives in memory only."""
+    """The secrets that encrypt one matrix, once. They live in memory only."""
 
     def __init__(self, outputs: int, inputs: int) -> None:
-        blocks = -(-outputs // RING_DEGREE)
-        self._secrets = np.array([ring.secret_spectrum(entropy.ternary()) for _ in range(blocks)])
+        blocks = ceil_div(outputs, RING_DEGREE)
+        self._secrets = np.array(
+            [polynomials.ternary_spectrum(entropy.ternary()) for _ in range(blocks)]
+        )
         self._check = Check(outputs + RING_DEGREE, inputs, of_words=True)
 
     def encrypt(self, noisy: Fixed) -> Iterator[Words]:
@@ -42,18 +46,18 @@ class HidingKey:
         # Checked before S touches it. Otherwise a server could add a ciphertext column to a reply
         # and read signs of W from whether the client accepts.
         self._check.verify(stacked, expected, "a product with a hidden matrix")
-        limbs = ring.EXACT if exact else ring.APPROXIMATE
-        return ring.subtract_products(stacked, self._secrets, limbs)
+        limbs = polynomials.EXACT if exact else polynomials.APPROXIMATE
+        return polynomials.subtract_products(stacked, self._secrets, limbs)
 
     def _encrypt_panel(self, panel: Fixed) -> Iterator[Words]:
         columns = panel.shape[1]
         uniform = entropy.uniform_words(RING_DEGREE, columns)
-        polynomials = ring.Polynomials(columns, ring.EXACT)
-        polynomials.fill(0, uniform)
-        polynomials.transform()
-        mask = aligned_empty((RING_DEGREE, polynomials.columns), np.uint64)
+        a = polynomials.Polynomials(columns, polynomials.EXACT)
+        a.fill(0, uniform)
+        a.transform()
+        mask = aligned_empty((RING_DEGREE, a.columns), np.uint64)
         for block, secret in enumerate(self._secrets):
-            polynomials.multiply(secret, mask, noisy=False)
+            a.multiply(secret, mask)
             plain = panel[block * RING_DEGREE : (block + 1) * RING_DEGREE]
             yield plain.astype(np.uint64) + mask[: len(plain), :columns]
         yield uniform

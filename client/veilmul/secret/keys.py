@@ -1,22 +1,22 @@
 """The α key, and what is derived from it."""
 
 import os
-import tempfile
 from pathlib import Path
 
-import platformdirs
 from cryptography.hazmat.primitives import hashes, hmac
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from veilmul.secret.entropy import fresh_key
+from veilmul.support.folders import config_folder
 from veilmul_common.errors import InputError
-from veilmul_common.keystream import KEY_BYTES
+from veilmul_common.files import creating_once
+from veilmul_common.protocol.keystream import KEY_BYTES
 
 _FILE_HEADER = "veilmul-key-1"
 
 
 class Keys:
-    """Protects ids and stored files. It is pads, not α, that keep data secret."""
+    """The keys for ids and stored files, and α. It is pads, not α, that keep data secret."""
 
     def __init__(self, key: bytes) -> None:
         if len(key) != KEY_BYTES:
@@ -48,29 +48,14 @@ class Keys:
         return digest.finalize()
 
 
-def config_folder() -> Path:
-    return Path(os.environ.get("VEILMUL_HOME") or platformdirs.user_config_path("veilmul"))
-
-
-def cache_folder() -> Path:
-    home = os.environ.get("VEILMUL_HOME")
-    return Path(home, "cache") if home else platformdirs.user_cache_path("veilmul")
-
-
 def _derive(key: bytes, purpose: str) -> bytes:
     return HKDF(hashes.SHA256(), KEY_BYTES, None, f"veilmul 1 {purpose}".encode()).derive(key)
 
 
 def _create_key_file(path: Path) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:  # owner only from the start
-        draft.write(f"{_FILE_HEADER} {fresh_key().hex()}\n")
-        draft.flush()
-        os.fsync(draft.fileno())
-        try:
-            os.link(draft.name, path)  # appears whole, and never replaces a key
-        except FileExistsError:
-            return
+    with creating_once(path) as draft:
+        draft.write_text(f"{_FILE_HEADER} {fresh_key().hex()}\n")
 
 
 def _parse_key_file(path: Path) -> bytes:

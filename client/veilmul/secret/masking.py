@@ -9,54 +9,62 @@ that Freivalds' check compares and can turn floats into x, or y into floats.
 
 import numpy as np
 
-from veilmul.secret.encoding import Scales
-from veilmul.secret.lanes import LINE_BYTES, prefetch_line
-from veilmul_common.fixedpoint import measure_row, rounded
-from veilmul_common.jit import Array, Bytes, Floats, Words, inlined, kernel, wide_vectors
-from veilmul_common.params import Params
-from veilmul_common.words import pack_into, unpack_into
-
-_SPAN, _AHEAD = 128, 512  # values
+from veilmul.secret.encoding import Codec
+from veilmul.secret.keys import Keys
+from veilmul_common.arrays import Array, Bytes, Fixed, Floats, Integers, Words
+from veilmul_common.jit import kernel, wide_vectors
+from veilmul_common.jit.spans import AHEAD, SPAN, prefetch_span, span
+from veilmul_common.protocol.fixedpoint import measure_row, rounded
+from veilmul_common.protocol.params import Params
+from veilmul_common.protocol.words import pack_into, unpack_into
 
 
 class Mask:
-    """α and the word sizes. At levels 0 and 1, α is 1 and the pads have no rows."""
+    """The factor α and the word sizes of one product. Pads that have no rows stand for zeros."""
 
-    def __init__(self, params: Params, alpha: int) -> None:
-        self._params = params
+    def __init__(self, params: Params, alpha: int, outputs: int) -> None:
+        self.params, self._outputs = params, outputs
         # Shifted to the top of a word, a product mod 2^64 is one mod 2^p.
         self._alpha = np.uint64((alpha << params.guard_bits) % 2**64)
         self._inverse = np.uint64((pow(alpha, -1, 2**64) << (64 - params.plain_bits)) % 2**64)
 
-    def apply(
-        self, x: Array, pads: Words, u: Words | None, b: Bytes, scales: Scales | None = None
-    ) -> Words:
-        """Fill `b` with a row of bytes for each of `x`, and return u·x. `pads` is R + e.
-
-        `x` holds integers, or with `scales` floats, and then their row units are filled in.
-        """
-        sums, params = np.empty((len(x), 2), np.uint64), self._params
-        factors, row_units = (scales.factors, scales.row_units) if scales else (None, None)
-        _apply(
-            x, factors, params.input_norm, row_units, self._alpha, pads, u,
-            params.word_bytes, b, sums,
-        )  # fmt: skip
+    def apply(self, x: Fixed, pads: Words, u: Words | None, b: Bytes) -> Words:
+        """Fill `b` with a row of bytes for each of `x`, and return u·x. `pads` is R + e."""
+        sums, width = np.empty((len(x), 2), np.uint64), self.params.word_bytes
+        _apply(x, None, 0.0, None, self._alpha, pads, u, width, b, sums)
         return sums
 
-    def remove(
-        self, z: Bytes, pads: Words, r: Words | None, y: Array, scales: Scales | None = None
-    ) -> Words:
-        """Fill `y` from the rows of bytes `z`, and return r·y. `pads` is W·R.
+    def apply_to_floats(
+        self, x: Array, codec: Codec, pads: Words, u: Words, b: Bytes
+    ) -> tuple[Words, Floats]:
+        """As `apply`, for rows that are encoded on the way. Also returns their units."""
+        sums, row_units = np.empty((len(x), 2), np.uint64), np.empty(len(x))
+        norm, width = self.params.input_norm, self.params.word_bytes
+        _apply(x, codec.factors, norm, row_units, self._alpha, pads, u, width, b, sums)
+        return sums, row_units
 
-        `y` gets integers, or with `scales` floats. It may leave off filler rows.
-        """
-        sums, params = np.empty((len(z), 2), np.uint64), self._params
-        _, row_units, units, grid = scales or (None, None, None, 1.0)
-        _remove(
-            z, params.reply_bytes, pads, self._inverse, params.word_bits, params.plain_bits,
-            r, row_units, units, grid, y, sums,
-        )  # fmt: skip
+    def remove(self, z: Bytes, pads: Words, r: Words | None) -> tuple[Integers, Words]:
+        """y and r·y, from the rows of bytes `z`. `pads` is W·R."""
+        y, sums = np.empty((len(z), self._outputs), np.int64), np.empty((len(z), 2), np.uint64)
+        _remove(z, pads, self._inverse, *self._sizes, r, None, None, 1.0, y, sums)
+        return y, sums
+
+    def remove_to_floats(
+        self, z: Bytes, pads: Words, r: Words, codec: Codec, row_units: Floats, out: Array
+    ) -> Words:
+        """As `remove`, but y is decoded into `out`, which may leave off filler rows."""
+        sums, grid = np.empty((len(z), 2), np.uint64), max(codec.grid, 1.0)
+        _remove(z, pads, self._inverse, *self._sizes, r, row_units, codec.units, grid, out, sums)
         return sums
+
+    @property
+    def _sizes(self) -> tuple[int, int, int]:
+        return self.params.reply_bytes, self.params.word_bits, self.params.plain_bits
+
+
+def mask_at(level: int, keys: Keys, params: Params, outputs: int) -> Mask:
+    """Below level 2 there are no pads, and α alone would hide next to nothing. So it is 1."""
+    return Mask(params, keys.alpha if level >= 2 else 1, outputs)
 
 
 # Numba compiles these anew for each argument that is None, and drops the branches on it.
@@ -84,11 +92,11 @@ def _apply(
         if factors is not None and row_units is not None:
             row_units[t], gain = measure_row(row, factors, norm, scaled)
         first = second = np.uint64(0)
-        for start in range(0, inputs, _SPAN):
-            _fetch(pad, start + _AHEAD, 8)
-            _fetch(words, start + _AHEAD, 8)
-            _fetch(row, inputs + start, x.itemsize)  # the next row
-            for j in _span(start, inputs):
+        for start in range(0, inputs, SPAN):
+            prefetch_span(pad, start + AHEAD, 8)
+            prefetch_span(words, start + AHEAD, 8)
+            prefetch_span(row, inputs + start, x.itemsize)  # the next row
+            for j in span(start, inputs):
                 value = (
                     np.uint64(row[j]) if factors is None else np.uint64(rounded(scaled[j], gain))
                 )
@@ -104,9 +112,9 @@ def _apply(
 @kernel
 def _remove(
     z: Bytes,
-    width: int,
     pads: Words,
     inverse: np.uint64,
+    width: int,
     word_bits: int,
     plain_bits: int,
     r: Words | None,
@@ -127,11 +135,11 @@ def _remove(
         row, pad = y[t] if t < y.shape[0] else filler, pads[t] if pads.shape[0] else no_pad
         row_unit = 1.0 if row_units is None else row_units[t]
         first = second = np.uint64(0)
-        for start in range(0, outputs, _SPAN):
-            _fetch(pad, start + _AHEAD, 8)
-            _fetch(row, start + _AHEAD, y.itemsize)
-            _fetch(z, (t + 1) * outputs + start, width)
-            for i in _span(start, outputs):
+        for start in range(0, outputs, SPAN):
+            prefetch_span(pad, start + AHEAD, 8)
+            prefetch_span(row, start + AHEAD, y.itemsize)
+            prefetch_span(z, (t + 1) * outputs + start, width)
+            for i in span(start, outputs):
                 nearest = (words[i] - (pad[i] << to_top) + half) >> spare
                 value = np.int64(nearest * inverse) >> np.int64(spare)
                 if r is not None:
@@ -142,15 +150,3 @@ def _remove(
                 else:
                     row[i] = np.rint(value * per_grid) * grid * units[i] * row_unit
         sums[t, 0], sums[t, 1] = first, second
-
-
-@inlined
-def _span(start: int, count: int) -> range:
-    return range(np.uint64(start), np.uint64(min(start + _SPAN, count)))  # unsigned vectorises
-
-
-@inlined
-def _fetch(array: Array, start: int, value_bytes: int) -> None:
-    """Have a span of values on its way from memory. The CPU by itself looks too little ahead."""
-    for line in range(_SPAN * value_bytes // LINE_BYTES):
-        prefetch_line(array, start * value_bytes // LINE_BYTES + line)

@@ -6,7 +6,6 @@ bytes they expect, which makes a file that was cut short a damaged one.
 """
 
 import itertools
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -18,8 +17,9 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from veilmul.secret.entropy import fresh_key
 from veilmul.secret.keys import Keys
-from veilmul_common.jit import Array
-from veilmul_common.keystream import KEY_BYTES
+from veilmul_common.arrays import Array
+from veilmul_common.files import replacing
+from veilmul_common.protocol.keystream import KEY_BYTES
 
 _HEADER = b"veilmul-sealed-1\n"
 _CHUNK_BYTES = 1 << 22
@@ -27,7 +27,7 @@ _TAG_BYTES = 16
 
 
 class Damaged(Exception):
-    """The file is not one that this key sealed for this purpose."""
+    """The error for a file that this key did not seal for this purpose."""
 
 
 def seal(path: Path, keys: Keys, purpose: str, arrays: Iterable[Array]) -> None:
@@ -35,18 +35,16 @@ def seal(path: Path, keys: Keys, purpose: str, arrays: Iterable[Array]) -> None:
     salt = fresh_key()
     cipher, nonces = _cipher(keys, salt, purpose), _nonces()
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as drafts:
-        draft = Path(drafts, "draft")
-        draft.touch(0o600)
-        with draft.open("wb") as file:
-            file.write(_HEADER + salt)
-            for array in arrays:
-                for chunk in _chunks(array):
-                    file.write(cipher.encrypt(next(nonces), chunk, _HEADER))
-        draft.replace(path)
+    with replacing(path, private=True) as draft, draft.open("wb") as file:
+        file.write(_HEADER + salt)
+        for array in arrays:
+            for chunk in _chunks(array):
+                file.write(cipher.encrypt(next(nonces), chunk, _HEADER))
 
 
 class Unsealer:
+    """A reader of the arrays in one sealed file."""
+
     def __init__(self, file: BinaryIO, keys: Keys, purpose: str) -> None:
         if file.read(len(_HEADER)) != _HEADER:
             raise Damaged

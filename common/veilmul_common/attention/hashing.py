@@ -20,6 +20,8 @@ _Z_RANGE = 4.0
 
 
 class Hasher:
+    """A map from words and binned values to rows of an embedding table."""
+
     def __init__(self, recipe: Recipe) -> None:
         self._keyed = hmac.HMAC(bytes.fromhex(recipe.salt), hashes.SHA256())
         self._buckets = recipe.buckets

@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 from veilmul_common.attention.marks import Region, Weights, patch_weights
 from veilmul_common.attention.recipe import ImageInput
 from veilmul_common.errors import InputError
-from veilmul_common.tables import printable
+from veilmul_common.text import printable
 
 Pixels = NDArray[np.uint8]
 

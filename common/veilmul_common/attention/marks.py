@@ -18,7 +18,7 @@ Weights = NDArray[np.float32]
 
 @dataclass(frozen=True)
 class Span:
-    """The characters `text[start:stop]`."""
+    """A mark on the characters `text[start:stop]`."""
 
     start: int
     stop: int
@@ -30,7 +30,10 @@ class Span:
 
 @dataclass(frozen=True)
 class Region:
-    """In pixels of the upright picture, without the column `right` and the row `bottom`."""
+    """A mark on a rectangle of a picture.
+
+    In pixels of the upright picture, without the column `right` and the row `bottom`.
+    """
 
     left: int
     top: int

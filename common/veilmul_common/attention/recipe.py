@@ -22,15 +22,21 @@ R = TypeVar("R", bound=BaseModel)
 
 
 class Record(BaseModel):
+    """The base of stored settings: frozen, finite, and with no unknown fields."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class TextInput(Record):
+    """A model's text column, and the most positions that a text may fill."""
+
     column: Name
     length: Length
 
 
 class ImageInput(Record):
+    """A model's column of pictures, and how each is scaled and cut into patches."""
+
     column: Name
     size: Annotated[int, Field(ge=2, le=512)]
     patch: Annotated[int, Field(ge=1)]
@@ -48,7 +54,7 @@ class ImageInput(Record):
 
 
 class Scaler(Record):
-    """Values are clipped to [low, high], and then become z-scores."""
+    """One series' scaling: values are clipped to [low, high], and then become z-scores."""
 
     low: float = -8.0
     high: float = 8.0
@@ -57,12 +63,16 @@ class Scaler(Record):
 
 
 class SeriesInput(Record):
+    """A model's columns of time series, and how many rows it sees at a time."""
+
     date: Name
     window: Length
     columns: Annotated[dict[Name, Scaler], Field(min_length=1, max_length=64)]
 
 
 class Spent(Record):
+    """The differential privacy budget that training used."""
+
     epsilon: Annotated[float, Field(ge=0)]
     delta: Annotated[float, Field(gt=0, lt=1)]
 
@@ -71,6 +81,8 @@ class Spent(Record):
 
 
 class Recipe(Record):
+    """All that a client needs to turn rows into a model's inputs, and to name its outputs."""
+
     format: Literal[1] = 1
     labels: Annotated[tuple[Name, ...], Field(min_length=2, max_length=MAX_LABELS)]
     salt: Digest
@@ -114,5 +126,5 @@ def validated(kind: type[R], source: bytes | str | dict[str, object], what: str)
     except ValidationError as error:
         fault = error.errors()[0]
         place = ".".join(map(str, fault["loc"]))
-        cause = f"{place}: " * bool(place) + fault["msg"].removeprefix("Value error, ")
+        cause = (f"{place}: " if place else "") + fault["msg"].removeprefix("Value error, ")
         raise InputError(f"{what}: {ascii(cause[:300])[1:-1]}") from None

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from veilmul_common.arrays import Array
 from veilmul_common.attention.hashing import Hasher, Ids, finest_bins
 from veilmul_common.attention.images import Pixels, read_image
 from veilmul_common.attention.marks import Region, Span, Weights
@@ -14,13 +15,14 @@ from veilmul_common.attention.recipe import Recipe, SeriesInput
 from veilmul_common.attention.series import Values, z_scores
 from veilmul_common.attention.text import split_words
 from veilmul_common.errors import InputError
-from veilmul_common.jit import Array
 
 Batch = dict[str, torch.Tensor]
 
 
 @dataclass(frozen=True, eq=False)
 class Example:
+    """One thing to classify, as a user gives it, with any marks."""
+
     text: str | None = None
     marks: Sequence[Span] = ()
     image: Path | str | None = None
@@ -42,7 +44,7 @@ class Example:
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """What a model does not take is empty."""
+    """An example as a model takes it. The parts that the model does not take are empty."""
 
     ids: Ids
     weights: Weights
@@ -51,6 +53,8 @@ class Sample:
 
 
 class Encoder:
+    """A function from an `Example` to a `Sample`, which follows a recipe."""
+
     def __init__(self, recipe: Recipe, *, detected: float = 1.0, truncate: bool = False) -> None:
         """`detected` is the strength for what detection finds. A bundle has no say in it."""
         if not 0 <= detected <= 1:
@@ -66,7 +70,8 @@ class Encoder:
         try:
             return self._encode(example)
         except InputError as error:
-            raise InputError(f"{example.place}: " * bool(example.place) + str(error)) from None
+            place = f"{example.place}: " if example.place else ""
+            raise InputError(f"{place}{error}") from None
 
     def _encode(self, example: Example) -> Sample:
         recipe = self._recipe

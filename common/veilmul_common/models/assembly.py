@@ -9,11 +9,11 @@ from google.protobuf.message import DecodeError
 from torch import Tensor, nn
 
 from veilmul_common import models_pb2 as pb
+from veilmul_common.arrays import Bytes
 from veilmul_common.errors import InputError
-from veilmul_common.jit import Bytes
-from veilmul_common.manifest import DTYPES, MatrixShape, is_sane_tensor, require
-from veilmul_common.models.budget import Matrix
+from veilmul_common.models.budget import StackedMatrix
 from veilmul_common.models.language import build_language_model
+from veilmul_common.models.manifest import DTYPES, MatrixShape, is_sane_tensor, require
 from veilmul_common.models.program import Program
 
 _CODES = {getattr(torch, name): code for code, name in DTYPES.items()}
@@ -25,7 +25,7 @@ def assemble(
     require(manifest.WhichOneof("code"), "it has no program")
     if manifest.HasField("program"):
         matrices = {
-            name: Matrix(index, MatrixShape.of(matrix).outputs)
+            name: StackedMatrix(index, MatrixShape.of(matrix).outputs)
             for index, matrix in enumerate(manifest.matrices)
             for weight in matrix.weights
             for name in weight.names

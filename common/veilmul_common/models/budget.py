@@ -26,7 +26,7 @@ _FACTORS = {
 }
 
 
-class Matrix(NamedTuple):
+class StackedMatrix(NamedTuple):
     """The matrix that a weight is some rows of."""
 
     number: int
@@ -49,16 +49,18 @@ class _Product(NamedTuple):
     given: dict[tuple[int, int], int]
 
 
-class Budget:
+class RunBudget:
+    """The memory and work that a program has taken so far, and the limits on both."""
+
     def __init__(self, memory: int, *, keeps_all: bool) -> None:
         self._memory = memory
         self._keeps_all = keeps_all  # as autograd does
         self._sizes: dict[int, int] = {}
-        self._matrices: dict[int, Matrix] = {}
-        self._products: dict[Matrix, _Product] = {}
+        self._matrices: dict[int, StackedMatrix] = {}
+        self._products: dict[StackedMatrix, _Product] = {}
         self._live = self._work = self._steps = 0
 
-    def add_weight(self, blank: Tensor, matrix: Matrix) -> None:
+    def add_weight(self, blank: Tensor, matrix: StackedMatrix) -> None:
         self._matrices[_storage(blank)] = matrix
 
     def spend(self, number: int, op: str, named: Arguments, call: Callable[[], Any]) -> Any:
@@ -93,7 +95,7 @@ class Budget:
         if self._steps > _MOST_STEPS:
             raise ValueError(f"it would take more than {_MOST_STEPS:,} steps")
 
-    def _matrix(self, x: Tensor) -> Matrix | None:
+    def _matrix(self, x: Tensor) -> StackedMatrix | None:
         return self._matrices.get(_storage(x))
 
     def _hidden_cost(self, op: str, a: Arguments, made: list[Tensor]) -> _Cost:
@@ -126,7 +128,7 @@ class Budget:
         copied = _count(left.shape[-2:]) + _count(right.shape[-2:]) if right.dim() > 2 else 0
         return _Cost(batch * copied, _count(y.shape) * max(1, left.shape[-1]))
 
-    def _keep_product(self, matrix: Matrix, x: Tensor, weight: Tensor, outputs: int) -> None:
+    def _keep_product(self, matrix: StackedMatrix, x: Tensor, weight: Tensor, outputs: int) -> None:
         if outputs == matrix.outputs:
             return
         part = _storage(weight), int(weight.storage_offset())

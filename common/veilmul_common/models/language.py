@@ -12,9 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from veilmul_common import models_pb2 as pb
-from veilmul_common.errors import InputError, VeilmulError
-from veilmul_common.manifest import UnsafeModelError, require
+from veilmul_common.errors import InputError
+from veilmul_common.extras import require_extra
 from veilmul_common.models.faults import clamped, deferred_errors
+from veilmul_common.models.manifest import UnsafeModelError, require
 
 MODEL_TYPES = ("bert", "distilbert", "roberta", "xlm-roberta", "gpt2", "llama", "mistral", "qwen2")
 TASKS = {
@@ -46,10 +47,9 @@ _LARGEST_NUMBER = 1 << 27
 
 def build_language_model(description: pb.LanguageModel, stored: dict[str, Tensor]) -> nn.Module:
     config = _checked_config(description)
-    try:
-        import transformers
-    except ModuleNotFoundError:
-        raise VeilmulError("a language model needs Veilmul's [models] extra installed") from None
+    require_extra("models", "a language model")
+    import transformers
+
     try:
         with torch.device("meta"):
             model = getattr(transformers, TASKS[description.task]).from_config(

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from veilmul_common import models_pb2 as pb
 from veilmul_common.errors import InputError, VeilmulError
-from veilmul_common.manifest import DTYPES, UnsafeModelError, require
 from veilmul_common.models.arguments import checked_arguments
-from veilmul_common.models.budget import Budget, Matrix
+from veilmul_common.models.budget import RunBudget, StackedMatrix
 from veilmul_common.models.faults import deferred_errors
+from veilmul_common.models.manifest import DTYPES, UnsafeModelError, require
 from veilmul_common.models.operations import (
     FACTORIES,
     OPERATIONS,
@@ -43,7 +43,7 @@ class Program(nn.Module):
         program: pb.Program,
         tensors: dict[str, Tensor],
         weights: dict[str, Tensor],
-        matrices: dict[str, Matrix],
+        matrices: dict[str, StackedMatrix],
         memory: int,
     ) -> None:
         super().__init__()
@@ -123,7 +123,7 @@ class Program(nn.Module):
         inputs: Sequence[Tensor],
         stored: Mapping[str, Tensor],
         device: torch.device,
-        budget: Budget | None = None,
+        budget: RunBudget | None = None,
     ) -> list[Any]:
         values: list[Any] = list(inputs)
         for node in self._nodes:
@@ -146,7 +146,7 @@ class Program(nn.Module):
         if (shapes, keeps_all) in self._rehearsed:
             return
         stored = {key: _blank(value.shape, value.dtype) for key, value in self._stored.items()}
-        budget = Budget(self._memory, keeps_all=keeps_all)
+        budget = RunBudget(self._memory, keeps_all=keeps_all)
         for name, matrix in self._matrices.items():
             budget.add_weight(stored[f"weight:{name}"], matrix)
         try:

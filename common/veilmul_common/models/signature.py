@@ -8,7 +8,7 @@ from torch import Tensor
 
 from veilmul_common import models_pb2 as pb
 from veilmul_common.errors import InputError
-from veilmul_common.manifest import DTYPES, require
+from veilmul_common.models.manifest import DTYPES, require
 
 
 class Outputs(dict[str, Tensor]):
@@ -22,6 +22,8 @@ class Outputs(dict[str, Tensor]):
 
 
 class Signature:
+    """The names, types and shapes that a program takes, and the form of what it returns."""
+
     def __init__(self, program: pb.Program) -> None:
         self._inputs = list(program.inputs)
         self._output_names = [output.name for output in program.outputs]

@@ -1,13 +1,12 @@
 """CSV, Excel and Parquet tables, as people save them. Needs pandas, PyArrow and openpyxl."""
 
 from veilmul_common.tables.grid import Spelling
-from veilmul_common.tables.names import name_key, printable
+from veilmul_common.tables.names import name_key
 from veilmul_common.tables.reading import read_table
 from veilmul_common.tables.table import Table
 from veilmul_common.tables.writing import (
     TABLE_SUFFIXES,
     check_output,
-    replacing,
     write_figure,
     write_table,
 )
@@ -18,9 +17,7 @@ __all__ = [
     "Table",
     "check_output",
     "name_key",
-    "printable",
     "read_table",
-    "replacing",
     "write_figure",
     "write_table",
 ]

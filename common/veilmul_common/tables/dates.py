@@ -40,7 +40,7 @@ def parse_dates(
     whole = {each: [*filter(None, days)] for each, days in readings.items() if None not in days}
     if not whole:
         at = min(readings.values(), key=lambda days: days.count(None)).index(None)
-        like = " in the order of the others" * is_date(cells[at])
+        like = " in the order of the others" if is_date(cells[at]) else ""
         cause = f"{quoted(cells[at])} is not a date{like}" if cells[at] else "the date is missing"
         raise InputError(f"{place(at)}: {cause}")
     if not {"dmy", "mdy"} <= whole.keys():

@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from veilmul_common.arrays import Array, Floats
 from veilmul_common.errors import InputError
-from veilmul_common.jit import Array, Floats
 from veilmul_common.sizes import size_text
 
 DateOrder = Literal["dmy", "mdy", "ymd"]

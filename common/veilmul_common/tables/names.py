@@ -16,14 +16,6 @@ def count_matches(cells: Iterable[object], keys: Collection[str]) -> int:
     return len({key for key in map(name_key, cells) if key in keys})
 
 
-def printable(text: object) -> str:
-    """Control characters are spelled out, so that they cannot steer a terminal."""
-    return "".join(
-        ascii(letter)[1:-1] if unicodedata.category(letter) in ("Cc", "Cs", "Cn") else letter
-        for letter in str(text)
-    )
-
-
 def quoted(text: object) -> str:
     """A cell or a name, for a message."""
     whole = str(text)
@@ -33,4 +25,5 @@ def quoted(text: object) -> str:
 def listed(names: Iterable[object]) -> str:
     every = list(names)
     more = len(every) - _MOST_LISTED
-    return ", ".join(map(quoted, every[:_MOST_LISTED])) + f" and {more:,} more" * (more > 0)
+    shown = ", ".join(map(quoted, every[:_MOST_LISTED]))
+    return f"{shown} and {more:,} more" if more > 0 else shown

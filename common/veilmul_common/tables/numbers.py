@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from veilmul_common.arrays import Array, Floats
 from veilmul_common.errors import InputError
-from veilmul_common.jit import Array, Floats
 from veilmul_common.tables.grid import DecimalMark
 from veilmul_common.tables.names import quoted
 
@@ -26,6 +26,8 @@ _PLAIN_SIGNS = str.maketrans("−–’", "--'")
 
 
 class Parsed(NamedTuple):
+    """Cells read as numbers, and the decimal mark that they were read with."""
+
     values: Floats
     """NaN where a cell is missing or bad."""
     bad: NDArray[np.bool_]

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from veilmul_common.arrays import Array, Floats
 from veilmul_common.errors import InputError
-from veilmul_common.jit import Array, Floats
 from veilmul_common.tables.grid import TEXT, Grid, require_bytes, require_cells
 
 _UNNAMED_INDEX = "__index_level_"  # how pandas stores an index that has no name

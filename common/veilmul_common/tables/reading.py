@@ -10,10 +10,11 @@ import numpy as np
 from veilmul_common.errors import InputError
 from veilmul_common.tables.delimited import read_delimited, read_zipped
 from veilmul_common.tables.grid import HEADER_WITHIN, Grid, Spelling, require_bytes
-from veilmul_common.tables.names import count_matches, name_key, printable, quoted
+from veilmul_common.tables.names import count_matches, name_key, quoted
 from veilmul_common.tables.parquet import read_parquet
 from veilmul_common.tables.table import Table
 from veilmul_common.tables.workbook import read_sheets
+from veilmul_common.text import printable
 
 
 def read_table(

@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
+from veilmul_common.arrays import Array, Floats
 from veilmul_common.errors import InputError
-from veilmul_common.jit import Array, Floats
 from veilmul_common.tables.dates import parse_dates
 from veilmul_common.tables.grid import DecimalMark, Grid, Spelling
 from veilmul_common.tables.names import listed, name_key, quoted
@@ -17,7 +17,10 @@ from veilmul_common.tables.numbers import parse_numbers, why_bad
 
 @dataclass(frozen=True)
 class Table:
-    """Every refusal is an `InputError` that names the file, the row and the cause."""
+    """A table with a header, read from a user's file.
+
+    Every refusal is an `InputError` that names the file, the row and the cause.
+    """
 
     names: list[str]
     """One for each column. Those before the first named one, such as an index, have ""."""
@@ -36,7 +39,9 @@ class Table:
         row = self.header_row if index is None else self.body.rows[index]
         name = "" if column is None else self.names[column]
         return (
-            self.body.source + f", row {row}" * bool(row) + f", column {quoted(name)}" * bool(name)
+            self.body.source
+            + (f", row {row}" if row else "")
+            + (f", column {quoted(name)}" if name else "")
         )
 
     def find(self, *names: str) -> int | None:

@@ -1,11 +1,9 @@
 """Writing results: whole or not at all, never over an input, and with text that stays text."""
 
-import contextlib
 import csv
 import os
-import tempfile
 import warnings
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +12,8 @@ import pandas as pd
 from openpyxl.cell import WriteOnlyCell
 
 from veilmul_common.errors import InputError
-from veilmul_common.tables.names import printable
+from veilmul_common.files import replacing
+from veilmul_common.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,17 +33,6 @@ def check_output(path: Path, suffixes: Collection[str], inputs: Iterable[Path] =
         raise InputError(f"{shown}: the name must end in one of {', '.join(suffixes)}")
     if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
         raise InputError(f"{shown}: expected a file in a folder that exists and can be written to")
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A file to write, which takes the place of `path` only when it is complete."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".veilmul-") as folder:
-        draft = Path(folder, path.name)
-        yield draft
-        if path.exists():
-            draft.chmod(path.stat().st_mode)
-        draft.replace(path)
 
 
 def write_table(frame: pd.DataFrame, path: Path) -> None:

@@ -1,6 +1,5 @@
 """Times models with and without privacy weights, and prints JSON rows."""
 
-import importlib.util
 import json
 import statistics
 import sys
@@ -11,10 +10,11 @@ from typing import Any
 import torch
 
 from veilmul_common.attention.recipe import ImageInput, Recipe, TextInput
+from veilmul_common.extras import has_extra
 from veilmul_server.plugins.attention.checkpoint import blank_batch
+from veilmul_server.plugins.attention.presets import PRESETS, Size
 from veilmul_server.plugins.attention.pretrained import WeightedBert, WeightedVit
 from veilmul_server.plugins.attention.user import UserAttention
-from veilmul_server.presets import PRESETS, Size
 
 Work = Callable[[], object]
 Case = tuple[str, int, int, Work, Work]  # its name, batch and positions; plain, and weighted
@@ -85,7 +85,7 @@ def _cases(*, quick: bool) -> Iterator[Case]:
     yield own_case("small", 2 if quick else 32)
     if not quick:
         yield own_case("paper", 1)
-        if importlib.util.find_spec("transformers"):
+        if has_extra("models"):
             yield from pretrained_cases()
 
 

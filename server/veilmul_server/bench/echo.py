@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
-from veilmul_common import wire
-from veilmul_common.network import GRPC_OPTIONS
-from veilmul_server.certificates import Authority
+from veilmul_common.protocol import wire
+from veilmul_common.protocol.network import GRPC_OPTIONS
 from veilmul_server.embedded import announce_and_wait
+from veilmul_server.identity.certificates import Authority
 
 
 def answer(request: bytes, _: object) -> bytes:

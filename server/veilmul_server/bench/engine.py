@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from veilmul_common.params import VISIBLE_LATTICE
+from veilmul_common.protocol.params import VISIBLE_LATTICE
 from veilmul_server.engine.selftest import choose_engine
 
 

@@ -4,15 +4,19 @@ import json
 import sys
 
 from veilmul_server.embedded import serve
-from veilmul_server.policy import FairPolicy, Task
+from veilmul_server.scheduling.policy import FairPolicy, Task
 
 
 class Unmerged(FairPolicy):
+    """The fair policy without the merging of small calls."""
+
     def companions(self, leader: Task, waiting: list[Task]) -> list[Task]:
         return []
 
 
 class FirstComeFirstServed(Unmerged):
+    """A policy that takes tasks in the order of their arrival."""
+
     def pick(self, waiting: list[Task]) -> Task:
         return waiting[0]
 

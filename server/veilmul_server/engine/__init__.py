@@ -4,15 +4,15 @@ from typing import Protocol
 
 import torch
 
-from veilmul_common.geometry import Geometry
-from veilmul_common.jit import Bytes
+from veilmul_common.arrays import Bytes
+from veilmul_common.protocol.geometry import Geometry
 from veilmul_server.errors import Unavailable
 
 OUT_OF_MEMORY = (torch.OutOfMemoryError, MemoryError)
 
 
 class OperandLost(Unavailable):
-    """The engine no longer has all of an operand, so the matrix must be loaded again."""
+    """The failure of an engine that has lost part of an operand, which must be loaded again."""
 
 
 class Operand(Protocol):
@@ -23,7 +23,10 @@ class Operand(Protocol):
 
 
 class Engine(Protocol):
-    """Integers come and go as arrays of shape (rows, columns, little-endian bytes)."""
+    """A device that computes exact products.
+
+    Integers come and go as arrays of shape (rows, columns, little-endian bytes).
+    """
 
     @property
     def device_name(self) -> str: ...

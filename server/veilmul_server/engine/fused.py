@@ -20,6 +20,8 @@ _JOIN_COLUMNS = 512
 
 
 class Tile(NamedTuple):
+    """The part of a product that one GPU program computes, and how it is launched."""
+
     rows: int
     outputs: int
     columns: int
@@ -33,6 +35,8 @@ TILES = (Tile(16, 64, 256, 4, 4), Tile(128, 64, 128, 4, 4), Tile(128, 128, 128, 
 
 
 class FusedEngine(LimbEngine):
+    """The engine that computes in Triton kernels."""
+
     def __init__(self, device: torch.device) -> None:
         super().__init__(device, INT8)
         self.name = "fused int8"

@@ -10,8 +10,9 @@ import psutil
 import torch
 from torch import Tensor
 
-from veilmul_common.geometry import Geometry
-from veilmul_common.jit import Bytes, Words
+from veilmul_common.arrays import Bytes, Words
+from veilmul_common.protocol.geometry import Geometry
+from veilmul_common.sizes import round_up
 from veilmul_server.engine import Operand
 from veilmul_server.engine.patches import Patches
 
@@ -30,7 +31,7 @@ warnings.filterwarnings("ignore", "The given NumPy array is not writable", modul
 
 @dataclass(frozen=True)
 class LimbProduct:
-    """`multiply(a, b)` is the exact `a @ b.T` of two matrices of limbs."""
+    """A way to get the exact `a @ b.T` of two matrices of limbs."""
 
     name: str
     dtype: torch.dtype
@@ -67,6 +68,8 @@ class Limbs:
 
 
 class LimbEngine:
+    """The engine that computes on one torch device, from products of small limbs."""
+
     def __init__(self, device: torch.device, product: LimbProduct, least_rows: int = 0) -> None:
         self.name = product.name
         self._device = device
@@ -196,4 +199,4 @@ def _on_host(raw: Tensor) -> Bytes:
 
 
 def _aligned(size: int) -> int:
-    return -(-size // _ALIGN) * _ALIGN
+    return round_up(size, _ALIGN)

@@ -3,13 +3,16 @@
 import torch
 from torch import Tensor
 
-from veilmul_common.geometry import Geometry
+from veilmul_common.protocol.geometry import Geometry
 
 _BLOCK_BYTES = 16 << 20
 
 
 class Patches:
-    """Made a block at a time, since all of them take as many times the room as there are taps."""
+    """The patches of some samples, each as one row of a product.
+
+    Made a block at a time, since all of them take as many times the room as there are taps.
+    """
 
     def __init__(self, values: Tensor, geometry: Geometry) -> None:
         samples, _, width = values.shape

@@ -10,8 +10,8 @@ import timeit
 import numpy as np
 import torch
 
+from veilmul_common.arrays import Bytes, Words
 from veilmul_common.errors import InputError, VeilmulError
-from veilmul_common.jit import Bytes, Words
 from veilmul_server.engine import Engine
 from veilmul_server.engine.limbs import FLOAT64, INT8, LimbEngine
 

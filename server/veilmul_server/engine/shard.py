@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from veilmul_common.geometry import Geometry
-from veilmul_common.jit import Bytes
+from veilmul_common.arrays import Bytes
+from veilmul_common.protocol.geometry import Geometry
 from veilmul_server.engine.limbs import Limbs
 from veilmul_server.engine.selftest import choose_engine
 
 
 class Shard:
+    """One worker of a cluster, with its own engine and its share of each matrix."""
+
     def __init__(self, device: str) -> None:
         self._engine = choose_engine(device)
         self._runs: dict[int, dict[int, Limbs]] = {}  # by matrix, then by first row

@@ -16,14 +16,15 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from veilmul_common.arrays import Bytes
 from veilmul_common.errors import InputError, UnavailableError
-from veilmul_common.geometry import Geometry
-from veilmul_common.jit import Bytes
-from veilmul_common.network import Address
+from veilmul_common.protocol.geometry import Geometry
+from veilmul_common.protocol.network import Address
+from veilmul_common.sizes import ceil_div
 from veilmul_server.engine import Operand, OperandLost
 from veilmul_server.engine.shard import Shard
 from veilmul_server.errors import Unavailable
-from veilmul_server.logs import fields
+from veilmul_server.runtime.logs import fields
 
 _log = logging.getLogger(__name__)
 
@@ -34,12 +35,16 @@ _ANSWER_SECONDS = 120  # an actor whose node is gone waits for a GPU that may ne
 
 @dataclass(eq=False)
 class Sharded:
+    """A matrix that is spread over a cluster's workers."""
+
     key: int
     runs: list[tuple[Any, list[int]]]  # each actor and its runs' first rows, in the rows' order
     nbytes: int = 0
 
 
 class ShardedEngine:
+    """The engine that spreads each product over a Ray cluster."""
+
     def __init__(self, address: str, device: str) -> None:
         head = Address.parse(address)
         try:
@@ -71,7 +76,7 @@ class ShardedEngine:
         operand, count = Sharded(next(self._keys), []), len(self._actors)
         # The collector may run inside a call to Ray, so it only leaves a note.
         weakref.finalize(operand, self._unused.put, operand.key)
-        share, step = -(-len(matrix) // count), max(1, _RUN_BYTES // matrix[0].nbytes)
+        share, step = ceil_div(len(matrix), count), max(1, _RUN_BYTES // matrix[0].nbytes)
         loads = []
         # Starting from another actor each time spreads matrices that have few rows.
         for turn, start in enumerate(range(0, len(matrix), share), operand.key):

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,17 +9,20 @@ import numpy as np
 import safetensors.numpy
 import safetensors.torch
 
-from veilmul_common import manifest as manifests
+from veilmul_common.arrays import Bytes
 from veilmul_common.errors import InputError, VeilmulError
-from veilmul_common.jit import Bytes
-from veilmul_common.manifest import MANIFEST_KEY, MatrixShape
+from veilmul_common.files import replacing_folder
 from veilmul_common.merkle import MerkleTree
+from veilmul_common.models import manifest as manifests
+from veilmul_common.models.manifest import MANIFEST_KEY, MatrixShape
 
 FORMAT_VERSION = 1
 FILES = CONFIG, PROGRAM, WEIGHTS = "config.json", "program.pb", "weights.safetensors"
 
 
 class Bundle:
+    """A published model: its manifest, its blobs and the Merkle tree over them."""
+
     def __init__(self, manifest: bytes, blobs: Mapping[str, Bytes], plugin: str) -> None:
         self.manifest = manifests.read_manifest(manifest, memory=1 << 62)
         self.blobs = blobs
@@ -57,17 +59,12 @@ class Bundle:
         """It appears whole. A server that has the old one mapped keeps reading the old files."""
         require_room(folder, replace=replace)
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as drafts:
-            draft = Path(drafts, "new")
-            draft.mkdir()
+        with replacing_folder(folder) as draft:
             config = {"format": FORMAT_VERSION, "plugin": self.plugin, "root": self.root.hex()}
             (draft / CONFIG).write_text(json.dumps(config, indent=2) + "\n")
             (draft / PROGRAM).write_bytes(self.pieces[MANIFEST_KEY].data)
             safetensors.numpy.save_file(dict(self.blobs), draft / WEIGHTS)
             shutil.copymode(draft / CONFIG, draft / WEIGHTS)  # the server may be another user
-            if folder.exists():
-                folder.rename(Path(drafts, "old"))
-            draft.rename(folder)
 
 
 def require_room(folder: Path, *, replace: bool) -> None:

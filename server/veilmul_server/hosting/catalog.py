@@ -6,17 +6,17 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from veilmul_common.errors import VeilmulError
-from veilmul_common.manifest import matrix_id, require_model_name
-from veilmul_common.params import VISIBLE_VALUE_BYTES
+from veilmul_common.models.manifest import matrix_id, require_model_name
+from veilmul_common.protocol.params import VISIBLE_VALUE_BYTES
 from veilmul_server.hosting.bundle import FILES, Bundle
-from veilmul_server.logs import fields
-from veilmul_server.store import Store
+from veilmul_server.runtime.logs import fields
+from veilmul_server.storage.store import Store
 
 _log = logging.getLogger(__name__)
 
 
 class Catalog:
-    """A broken bundle is logged and left out; it never stops the others."""
+    """The bundles in a folder. A broken one is logged and left out, and stops no other."""
 
     def __init__(self, folder: Path | None, store: Store) -> None:
         self._folder = folder

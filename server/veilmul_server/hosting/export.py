@@ -30,6 +30,8 @@ _UNBOUNDED = 2**31
 
 
 class Exported(NamedTuple):
+    """A module as a program, with the tensors that the client keeps and the stacks of weights."""
+
     program: pb.Program
     tensors: dict[str, Tensor]
     stacks: list[list[Site]]

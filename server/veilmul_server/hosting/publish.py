@@ -9,15 +9,15 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from veilmul_common import balance, fixedpoint, words
 from veilmul_common import models_pb2 as pb
+from veilmul_common.arrays import Bytes
 from veilmul_common.errors import InputError
-from veilmul_common.jit import Bytes
-from veilmul_common.manifest import MANIFEST_VERSION
 from veilmul_common.models.assembly import assemble, dtype_code
 from veilmul_common.models.language import CONFIG_KEYS
+from veilmul_common.models.manifest import MANIFEST_VERSION
 from veilmul_common.models.sites import Site, find_sites, guess_stacks
-from veilmul_common.params import VISIBLE, VISIBLE_VALUE_BYTES
+from veilmul_common.protocol import balance, fixedpoint, words
+from veilmul_common.protocol.params import VISIBLE, VISIBLE_VALUE_BYTES
 from veilmul_server.hosting.bundle import Bundle
 from veilmul_server.hosting.export import export
 from veilmul_server.plugins import LanguageModel, TorchModel

@@ -18,6 +18,8 @@ for _name, _schema in RECURRENT_SCHEMAS.items():
 
 
 class KeepRecurrence(TorchFunctionMode):
+    """A mode in which an LSTM or GRU is exported as one op."""
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in (torch.lstm, torch.gru) and isinstance(args[3], bool):  # not a packed batch
             return getattr(torch.ops.veilmul, func.__name__)(*args[:5], *args[7:])

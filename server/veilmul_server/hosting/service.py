@@ -7,19 +7,21 @@ import grpc
 import numpy as np
 
 from veilmul_common import models_pb2 as pb
-from veilmul_common import wire
-from veilmul_common.jit import Bytes
-from veilmul_server.calls import Calls
+from veilmul_common.arrays import Bytes
+from veilmul_common.protocol import wire
 from veilmul_server.errors import NotFound
 from veilmul_server.hosting.bundle import Bundle
 from veilmul_server.hosting.catalog import Catalog
 from veilmul_server.hosting.whole import WholeModels
-from veilmul_server.policy import URGENCIES, Task
-from veilmul_server.scheduler import Scheduler
-from veilmul_server.tenants import Tenant
+from veilmul_server.identity.tenants import Tenant
+from veilmul_server.rpc.calls import Calls
+from veilmul_server.scheduling.policy import URGENCIES, Task
+from veilmul_server.scheduling.scheduler import Scheduler
 
 
 class ModelService:
+    """The gRPC service that lists, reads and runs hosted models."""
+
     def __init__(self, catalog: Catalog, scheduler: Scheduler, calls: Calls, device: str) -> None:
         self._catalog = catalog
         self._scheduler = scheduler

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from veilmul_common import models_pb2 as pb
-from veilmul_common import words
 from veilmul_common.errors import VeilmulError
 from veilmul_common.models.assembly import (
     assemble,
@@ -18,12 +17,13 @@ from veilmul_common.models.assembly import (
     tensor_message,
     weight_rows,
 )
-from veilmul_common.params import MAX_PAYLOAD_BYTES, VISIBLE_VALUE_BYTES
+from veilmul_common.protocol import words
+from veilmul_common.protocol.params import MAX_PAYLOAD_BYTES, VISIBLE_VALUE_BYTES
 from veilmul_common.sizes import size_text
 from veilmul_server.engine import OUT_OF_MEMORY
 from veilmul_server.errors import OverQuota, Refusal
 from veilmul_server.hosting.bundle import Bundle
-from veilmul_server.store import Store
+from veilmul_server.storage.store import Store
 
 _WORKING_BYTES = 4 << 30
 _IDLE_SECONDS = 60
@@ -38,7 +38,7 @@ class _Copy(NamedTuple):
 
 
 class WholeModels:
-    """Keeps a float copy of the one model used last, and only while it is in use."""
+    """A runner of unchecked models. It keeps a float copy of the last one while in use."""
 
     def __init__(self, store: Store, device: str) -> None:
         self._store, self._device = store, device

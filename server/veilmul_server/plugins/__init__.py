@@ -39,6 +39,8 @@ class LanguageModel:
 
 
 class Plugin(Protocol):
+    """A function that loads a model for `veilmul-server publish`."""
+
     def __call__(self, source: str) -> TorchModel | LanguageModel:
         """`source` is what follows the plugin's name on the command line."""
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from veilmul_common.errors import InputError
+from veilmul_common.extras import require_extra
 from veilmul_common.models.language import MODEL_TYPES, TASKS
 from veilmul_server.plugins import LanguageModel
 
@@ -19,10 +20,9 @@ _TASK_BY_ENDING = {
 
 
 def build(source: str) -> LanguageModel:
-    try:
-        import transformers
-    except ModuleNotFoundError:
-        raise InputError("the huggingface plugin needs Veilmul's [models] extra") from None
+    require_extra("models", "the huggingface plugin")
+    import transformers
+
     try:
         config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
         if config.model_type not in MODEL_TYPES:

@@ -22,6 +22,8 @@ from veilmul_server.training.steps import Indices, Labelled
 
 @dataclass(frozen=True)
 class Dataset:
+    """The labelled examples of one table."""
+
     examples: list[Example]
     targets: Indices
     encoded: list[Sample] | None

@@ -22,12 +22,16 @@ from veilmul_server.training.steps import Labelled, Steps, logits_of
 
 
 class Epoch(NamedTuple):
+    """The losses and accuracy after one epoch."""
+
     training_loss: float
     validation_loss: float | None
     validation_accuracy: float | None
 
 
 class Fit(NamedTuple):
+    """A trained model, and the epochs that led to it."""
+
     model: Checkpoint
     history: list[Epoch]
     kept_epoch: int

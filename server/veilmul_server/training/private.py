@@ -20,8 +20,8 @@ from torch import Tensor, nn
 
 from veilmul_common.attention.recipe import Spent
 from veilmul_common.attention.samples import collate
-from veilmul_common.errors import InputError
-from veilmul_common.keystream import KEY_BYTES, Keystream
+from veilmul_common.errors import InputError, VeilmulError
+from veilmul_common.protocol.keystream import KEY_BYTES, Keystream
 from veilmul_server.plugins.attention.layers import FeatureBag
 from veilmul_server.plugins.attention.network import Network
 from veilmul_server.training.settings import Settings
@@ -64,7 +64,19 @@ register_norm_sampler(FeatureBag)(_bag_norms)
 
 
 class _Optimizer(DPOptimizerFastGradientClipping):  # type: ignore[misc]
+    """Opacus's optimiser, with our noise in place of torch's."""
+
+    noised_steps = 0
+
+    def noisy_step(self) -> None:
+        """`step`, which must have called `add_noise`. A later Opacus might call its own instead."""
+        before = self.noised_steps
+        self.step()
+        if self.noised_steps != before + 1:
+            raise VeilmulError("this version of Opacus did not take Veilmul's noise; use another")
+
     def add_noise(self) -> None:
+        self.noised_steps += 1
         # Added in float64 and then rounded, so the gaps between floats say nothing of the sum.
         for weight in self.params:
             noise = secret_normal(weight.numel()).view_as(weight).to(weight.device)
@@ -72,7 +84,10 @@ class _Optimizer(DPOptimizerFastGradientClipping):  # type: ignore[misc]
 
 
 class PrivateSteps:
-    """No dropout and no augmentation: the noise regularises, and mixing would join rows."""
+    """Training steps with differential privacy.
+
+    No dropout and no augmentation: the noise regularises, and mixing would join rows.
+    """
 
     per_epoch = STEPS_PER_EPOCH
 
@@ -114,7 +129,7 @@ class PrivateSteps:
         for _ in range(self.per_epoch):
             drawn = np.flatnonzero(secret_uniform(len(self._data.samples)).numpy() < rate)
             loss = self.clip_and_sum(drawn)
-            self._optimizer.step()  # also when nothing was drawn
+            self._optimizer.noisy_step()  # also when nothing was drawn
             self._schedule.step()
             self._accountant.step(noise_multiplier=self.noise_multiplier, sample_rate=rate)
             yield loss

@@ -12,7 +12,9 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import precision_recall_fscore_support
 
 from veilmul_common.attention.recipe import Spent
-from veilmul_common.tables import printable, replacing, write_figure
+from veilmul_common.files import replacing
+from veilmul_common.tables import write_figure
+from veilmul_common.text import printable
 from veilmul_server.training.loop import Epoch
 from veilmul_server.training.steps import Indices
 
@@ -24,7 +26,10 @@ _PLOTTED_LABELS = 12
 
 @dataclass(frozen=True)
 class Scores:
-    """Precision, recall and F1 are means over the labels that are true or predicted somewhere."""
+    """How well some predictions match their labels.
+
+    Precision, recall and F1 are means over the labels that are true or predicted somewhere.
+    """
 
     rows: int
     accuracy: float
@@ -46,8 +51,11 @@ class Scores:
 
 
 @dataclass
-class Report:
-    """For the model's owner. It is not covered by ε, and no part of it goes into the bundle."""
+class TrainingReport:
+    """The results of a training run.
+
+    For the model's owner. It is not covered by ε, and no part of it goes into the bundle.
+    """
 
     data_root: str
     privacy: Spent | None

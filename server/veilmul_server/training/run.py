@@ -12,13 +12,16 @@ from veilmul_server.plugins.attention.checkpoint import Checkpoint
 from veilmul_server.training import splits
 from veilmul_server.training.dataset import Dataset, first_recipe, read_labelled, read_synonyms
 from veilmul_server.training.loop import Fit, fit
-from veilmul_server.training.report import Report, Scores
+from veilmul_server.training.report import Scores, TrainingReport
 from veilmul_server.training.settings import Settings
 from veilmul_server.training.steps import Indices, logits_of
 
 
 class Training:
-    """Making one reads and checks every input, so that a slip shows before the long part."""
+    """One training run.
+
+    Making one reads and checks every input, so that a slip shows before the long part.
+    """
 
     def __init__(self, path: Path, settings: Settings, spelling: Spelling | None = None) -> None:
         self._settings, spelling = settings, spelling or Spelling()
@@ -44,10 +47,10 @@ class Training:
             for rest, scored in splits.folds(targets, settings)
         ]
 
-    def run(self, checkpoint: Path | None = None) -> tuple[Checkpoint, Report]:
+    def run(self, checkpoint: Path | None = None) -> tuple[Checkpoint, TrainingReport]:
         data, (training, validation) = self._data, self._split
         model, history, kept_epoch = self._fit(self._split, "Training", checkpoint)
-        report = Report(
+        report = TrainingReport(
             data_root=self.seal.root,
             privacy=model.recipe.privacy,
             training_rows=len(training),

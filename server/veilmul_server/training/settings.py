@@ -6,7 +6,14 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from veilmul_common.attention.recipe import Record
-from veilmul_server.presets import DEFAULT_SIZES, PRESETS, Architecture, Kind, LossWeights, Size
+from veilmul_server.plugins.attention.presets import (
+    DEFAULT_SIZES,
+    PRESETS,
+    Architecture,
+    Kind,
+    LossWeights,
+    Size,
+)
 
 _USUAL = LossWeights()
 
@@ -16,6 +23,8 @@ def _option(default: object, meaning: str, **bounds: Any) -> Any:
 
 
 class Settings(Record):
+    """The options of a training run."""
+
     model: Kind
     preset: Size | None = _option(None, "By default small for user-attention, paper for skip.")
     label: str = _option("label", "The column to learn.")

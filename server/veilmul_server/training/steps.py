@@ -29,11 +29,15 @@ _SORTED_BATCHES = 20
 
 
 class Labelled(NamedTuple):
+    """Encoded samples and the number of each one's label."""
+
     samples: list[Sample]
     targets: Indices
 
 
 class Steps:
+    """Ordinary training steps, with dropout and augmentation."""
+
     def __init__(
         self,
         network: Network,

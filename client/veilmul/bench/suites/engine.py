@@ -5,12 +5,12 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
-from veilmul.bench.harness import Bench, Table, held_to
+from veilmul.bench.harness import Bench, ResultTable, held_to
 
 _CASES = [(4096, 128), (4096, 4096), (8192, 64), (16384, 32)]
 
 
-def run(bench: Bench) -> Iterator[Table]:
+def run(bench: Bench) -> Iterator[ResultTable]:
     cases = json.dumps([(64, 32)] if bench.quick else _CASES)
     with held_to(bench.server_cores):
         printed = subprocess.check_output(
@@ -19,4 +19,4 @@ def run(bench: Bench) -> Iterator[Table]:
     note = (
         "bare is the limb count times one torch._int_mm of that shape; efficiency is bare/product."
     )
-    yield Table("Engine", note, json.loads(printed))
+    yield ResultTable("Engine", note, json.loads(printed))

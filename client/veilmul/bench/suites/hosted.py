@@ -14,7 +14,7 @@ import torch
 import transformers as hf
 from torch import Tensor
 
-from veilmul.bench.harness import Bench, MemoryWatch, Row, Table, Timing, held_to, time_once
+from veilmul.bench.harness import Bench, MemoryWatch, ResultTable, Row, Timing, held_to, time_once
 
 
 def _llama(width: int, inner: int, layers: int, heads: int, key_heads: int) -> dict[str, Any]:
@@ -39,13 +39,13 @@ _NOTE = (
 )
 
 
-def run(bench: Bench) -> Iterator[Table]:
+def run(bench: Bench) -> Iterator[ResultTable]:
     _measure(bench, "tiny", _TINY)  # loads every library and kernel
     models = {"Llama 1B": _1B, "GPT-2": {"model_type": "gpt2"}}
     if torch.cuda.is_available():
         models["Llama 7B"] = _7B
     models = {"tiny Llama": _TINY} if bench.quick else models
-    yield Table("Hosted models", _NOTE, [_measure(bench, *item) for item in models.items()])
+    yield ResultTable("Hosted models", _NOTE, [_measure(bench, *item) for item in models.items()])
 
 
 def _measure(bench: Bench, name: str, source: dict[str, Any]) -> Row:
@@ -69,7 +69,7 @@ def _measure(bench: Bench, name: str, source: dict[str, Any]) -> Row:
                 tables = sum(
                     x.weight.nbytes for x in model.modules() if type(x) is torch.nn.Embedding
                 )
-                memory, size = watch.growth - tables, client.models()[0].parameters
+                memory, size = watch.growth(beyond=tables), client.models()[0].parameters
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):  # only to fill it sooner
         plain = hf.AutoModelForCausalLM.from_config(model.config, dtype=torch.bfloat16)
     local = _decode(plain.cpu().eval())
@@ -78,7 +78,7 @@ def _measure(bench: Bench, name: str, source: dict[str, Any]) -> Row:
         "first_start_s": first,
         "next_start_s": again,
         "memory_bytes": memory,
-        "of_float32_size": memory / (4 * size),
+        "of_float32_size": memory and memory / (4 * size),
         "trips_a_layer": (calls // (1 + _TOKENS) - 1) // model.config.num_hidden_layers,
         "local_token_s": local.wall,
         "token_s": ours.wall,

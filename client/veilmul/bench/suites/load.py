@@ -15,14 +15,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from veilmul.bench.harness import Bench, Row, Table
-from veilmul.net import pipeline
+from veilmul.bench.harness import Bench, ResultTable, Row
+from veilmul.net import retries
 from veilmul.net.link import Link
 from veilmul.net.requests import Requests
-from veilmul.net.stored import StoredMatrix
-from veilmul.stats import Meter, Tally
+from veilmul.net.stored import UploadedMatrix
+from veilmul.support.stats import Meter, Tally
 from veilmul_common import veilmul_pb2 as pb
-from veilmul_common.params import VISIBLE_LATTICE, VISIBLE_VALUE_BYTES
+from veilmul_common.protocol.params import VISIBLE_LATTICE, VISIBLE_VALUE_BYTES
+from veilmul_common.protocol.shapes import ProductShape
 
 _PART_ROWS = 64
 _BULK_ROWS = 32
@@ -71,7 +72,7 @@ class _Rig:
             self._random.integers(-spread, spread, shape).view(np.uint64)
             for _ in range(self.width // _PART_ROWS)
         )
-        self._matrix = StoredMatrix(self.width, self.width, VISIBLE_VALUE_BYTES, parts)
+        self._matrix = UploadedMatrix(self.width, self.width, VISIBLE_VALUE_BYTES, parts)
         self._uploaded: set[int] = set()
 
     def __enter__(self) -> Self:
@@ -99,14 +100,15 @@ class _Rig:
     def _link(self, group: _Clients, stack: contextlib.ExitStack) -> Link:
         link = stack.enter_context(contextlib.closing(Link(self._endpoints[group.tenant], 600)))
         if group.tenant not in self._uploaded:
-            pipeline.upload(link, self._matrix, Meter())
+            retries.upload(link, self._matrix, Meter())
             self._uploaded.add(group.tenant)
         return link
 
     def _call(self, link: Link, group: _Clients, start: float, end: float) -> list[float]:
-        requests = Requests(self._matrix, VISIBLE_LATTICE, group.priority)
-        message, words = requests.for_server(group.rows, self.width)
-        words[:] = self._random.integers(0, 256, words.size, np.uint8)
+        shape = ProductShape(self.width, self.width)
+        requests = Requests(self._matrix, shape, VISIBLE_LATTICE, group.priority)
+        message, words = requests.for_server(group.rows)
+        words[:] = self._random.integers(0, 256, words.shape, np.uint8)
         tally, took = Tally(), list[float]()
         with link.stream() as stream:
             while (sent := time.perf_counter()) < end:
@@ -118,7 +120,7 @@ class _Rig:
         return took
 
 
-def run(bench: Bench) -> Iterator[Table]:
+def run(bench: Bench) -> Iterator[ResultTable]:
     bulk = _Clients(32, _BULK_ROWS, pb.PRIORITY_BATCH)
     urgent = _Clients(4, 1, pb.PRIORITY_URGENT, tenant=1, pause=0.2)
     few, many = _Clients(4, _BULK_ROWS), _Clients(16, _BULK_ROWS, tenant=1)
@@ -136,7 +138,7 @@ def run(bench: Bench) -> Iterator[Table]:
         (merged,) = rig.drive(6, _Clients(16, 1))
     with _Rig(bench, "fair", 256) as rig:
         capacity = _capacity(rig) + capacity
-    yield Table(
+    yield ResultTable(
         "Load: urgency",
         "Four clients send urgent one-row calls while 32 keep the device full with batch chunks "
         f"of {_BULK_ROWS} rows, at width 4096.",
@@ -145,13 +147,13 @@ def run(bench: Bench) -> Iterator[Table]:
             for policy, seen in (("first come, first served", queued), ("Veilmul", overtaking))
         ],
     )
-    yield Table(
+    yield ResultTable(
         "Load: shares",
         f"Two equal tenants at width 4096: a modest one with 4 streams of {_BULK_ROWS}-row chunks, "
         "and a greedy one with 16. Device time is what is shared, and larger chunks do more in it.",
         shares,
     )
-    yield Table(
+    yield ResultTable(
         "Load: merging",
         "Sixteen clients send one-row calls on one matrix of width 16384.",
         [
@@ -160,7 +162,7 @@ def run(bench: Bench) -> Iterator[Table]:
         ],
     )
     note = "One server process, whose clients call without a pause. Traffic is both ways together."
-    yield Table("Load: capacity", note, capacity)
+    yield ResultTable("Load: capacity", note, capacity)
 
 
 def _capacity(rig: _Rig) -> list[Row]:

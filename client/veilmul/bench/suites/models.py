@@ -1,10 +1,9 @@
 """Whole networks through `offload`, at level 2 with the default placement."""
 
+import contextlib
 import functools
 import time
 from collections.abc import Iterator
-from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +11,8 @@ from torch import Tensor, nn
 import veilmul
 from veilmul.bench import networks, products
 from veilmul.bench.echo import Echo
-from veilmul.bench.harness import Bench, Row, Table, mean, median, time_calls, time_once
+from veilmul.bench.harness import Bench, ResultTable, Row, mean, median, time_calls
+from veilmul.client import session_of
 from veilmul.offload import calls
 
 _NOTE = (
@@ -22,11 +22,11 @@ _NOTE = (
 )
 
 
-def run(bench: Bench) -> Iterator[Table]:
+def run(bench: Bench) -> Iterator[ResultTable]:
     names = ["LSTM-CRF"] if bench.quick else [*networks.IMAGE_MODELS, *networks.TEXT_MODELS]
     products.warm_up(bench)
     with Echo(bench) as echo, torch.inference_mode():
-        yield Table("Models", _NOTE, [_measure(bench, echo, name) for name in names])
+        yield ResultTable("Models", _NOTE, [_measure(bench, echo, name) for name in names])
 
 
 def _measure(bench: Bench, echo: Echo, name: str) -> Row:
@@ -38,7 +38,7 @@ def _measure(bench: Bench, echo: Echo, name: str) -> Row:
         remote = client.offload(model)
         prepare, setup = functools.partial(client.prepare, remote, x), client.stats.seconds["setup"]
         found, before = networks.logits(remote(x)), client.stats
-        client._session.budget.make_room(1 << 62, prepared_too=True)  # no pads come free
+        session_of(client).budget.drop_pads()  # no pads come free
         timings = time_calls(lambda: remote(x), seconds=seconds)
         used, all_in = client.stats - before, mean(timings)
         ready = median(time_calls(lambda: remote(x), before=prepare, seconds=seconds))
@@ -66,15 +66,16 @@ def _cpu_in_layers(
     client: veilmul.Client, remote: nn.Module, x: Tensor
 ) -> tuple[float, list[list[bytes]]]:
     """The median of three runs, and echo requests that match each remote call."""
-    multiply, threads = calls.multiply, torch.get_num_threads()
+    threads = torch.get_num_threads()
     spent: list[float] = []
     traffic: list[list[bytes]] = []
 
-    def timed(*arguments: Any) -> Tensor:
-        before, results = client.stats, list[Tensor]()
-        spent[-1] += time_once(lambda: results.append(multiply(*arguments))).cpu
+    @contextlib.contextmanager
+    def timed() -> Iterator[None]:
+        before, start = client.stats, time.process_time()
+        yield
+        spent[-1] += time.process_time() - start
         traffic.append(Echo.messages_like(client.stats - before))
-        return results[0]
 
     torch.set_num_threads(1)  # its idle threads spin, and would be counted
     for _ in range(3):
@@ -82,7 +83,8 @@ def _cpu_in_layers(
         time.sleep(0.3)  # and so do those of the BLAS that made the pads
         spent.append(0.0)
         traffic.clear()
-        with mock.patch.object(calls, "multiply", timed):
-            remote(x)
+        token = calls.around_each.set(timed)
+        remote(x)
+        calls.around_each.reset(token)
     torch.set_num_threads(threads)
     return sorted(spent)[1], traffic

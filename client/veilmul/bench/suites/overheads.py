@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from veilmul.bench import products
 from veilmul.bench.echo import Echo
-from veilmul.bench.harness import Bench, MemoryWatch, Row, Table, mean, median, time_calls
+from veilmul.bench.harness import Bench, MemoryWatch, ResultTable, Row, mean, median, time_calls
 from veilmul.bench.products import gaussian
 
 _IMPORTS = """
@@ -21,13 +21,17 @@ with veilmul.connect(**pickle.load(sys.stdin.buffer)) as client:
 """
 
 
-def run(bench: Bench) -> Iterator[Table]:
+def run(bench: Bench) -> Iterator[ResultTable]:
     seconds = 0.05 if bench.quick else 1.0
     products.warm_up(bench)
-    yield Table("Memory", "Peak growth beyond input and output, at width 1024.", _memory(bench))
+    yield ResultTable(
+        "Memory", "Peak growth beyond input and output, at width 1024.", _memory(bench)
+    )
     with Echo(bench) as echo:
         rows = _small_call(bench, echo, seconds)
-    yield Table("Fixed costs", "Veilmul beside its floor.", [*rows, _first_product(bench, seconds)])
+    yield ResultTable(
+        "Fixed costs", "Veilmul beside its floor.", [*rows, _first_product(bench, seconds)]
+    )
 
 
 def _compare(what: str, ours: float, floor: str, theirs: float) -> Row:
@@ -78,5 +82,5 @@ def _memory(bench: Bench) -> list[Row]:
         matrix = client.upload(gaussian(width, width), pads="lattice")
         for count in counts:
             output_bytes = max(matrix(x[:count]).nbytes for _ in range(3))
-            rows.append({"rows": count, "peak_bytes": watch.growth - output_bytes})
+            rows.append({"rows": count, "peak_bytes": watch.growth(beyond=output_bytes)})
     return rows

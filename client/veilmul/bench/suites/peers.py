@@ -6,14 +6,14 @@ import concrete_ml_extensions as concrete
 import numpy as np
 import tenseal
 
-from veilmul.bench.harness import Bench, Row, Table, mean, time_calls
+from veilmul.bench.harness import Bench, ResultTable, Row, mean, time_calls
 from veilmul.bench.products import gaussian
-from veilmul_common.jit import Array
+from veilmul_common.arrays import Array
 
 _CONCRETE_BITS = 8  # of each operand, which fills the 27 bits that its default parameters have
 
 
-def run(bench: Bench) -> Iterator[Table]:
+def run(bench: Bench) -> Iterator[ResultTable]:
     width = 64 if bench.quick else 1024
     w, x = gaussian(width, width), gaussian(width)
     rows: list[Row] = []
@@ -31,7 +31,7 @@ def run(bench: Bench) -> Iterator[Table]:
         f"One private row at width {width}, keys ready. Only Veilmul's time includes a network "
         "and a check of the answer."
     )
-    yield Table(
+    yield ResultTable(
         "Peers",
         note,
         [{**row, "slower_by": row["one_row_s"] / rows[0]["one_row_s"]} for row in rows],

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from veilmul.bench import products
-from veilmul.bench.harness import Bench, Row, Table, Timing, time_once
+from veilmul.bench.harness import Bench, ResultTable, Row, Timing, time_once
 from veilmul.finance import Offload, Watcher
 from veilmul.finance.model import RiskModel, from_covariance, ordered_book
 from veilmul.finance.risk import tail
 from veilmul.finance.scenarios import Scenarios
-from veilmul_common.jit import Floats
+from veilmul_common.arrays import Floats
 
 NOTE = (
     "Drawing shocks, the product, full revaluation and the 99% tail, with the matrix hidden. "
@@ -31,13 +31,13 @@ class _Clock(Watcher):
         self.uploaded = time.process_time()
 
 
-def run(bench: Bench) -> Iterator[Table]:
+def run(bench: Bench) -> Iterator[ResultTable]:
     with bench.connect() as client:
         # A server without a GPU would take half an hour over the longer run.
         paths = 20_480 if client.status().device == "CPU" else 102_400
     sizes, paths = ((48, 96), 1000) if bench.quick else ((5_000, 10_000), paths)
     products.warm_up(bench)
-    yield Table("Risk", NOTE, [measure(bench, assets, paths) for assets in sizes])
+    yield ResultTable("Risk", NOTE, [measure(bench, assets, paths) for assets in sizes])
 
 
 def measure(bench: Bench, assets: int, paths: int) -> Row:

@@ -2,11 +2,9 @@
 
 import dataclasses
 import functools
-import threading
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
@@ -14,14 +12,14 @@ import transformers as hf
 from torch import Tensor, nn
 
 from veilmul.bench import products
-from veilmul.bench.harness import Bench, Row, Table, mean, median, time_calls
-from veilmul.net import pipeline
+from veilmul.bench.harness import Bench, ResultTable, Row, mean, median, time_calls
+from veilmul.net.pipeline import chunk_rows
 from veilmul.secret.freivalds import Check
 
 _DELAY, _BANDWIDTH = 0.005, 1e9
 
 
-def run(bench: Bench) -> Iterator[Table]:
+def run(bench: Bench) -> Iterator[ResultTable]:
     products.warm_up(bench)
     linked = dataclasses.replace(bench, delay=_DELAY, bandwidth=_BANDWIDTH)
     width, layers = (64, 1) if bench.quick else (2048, 12)
@@ -40,7 +38,7 @@ def run(bench: Bench) -> Iterator[Table]:
             _fastest(bench, f"fastest, against local: 3 layers of {width}", mlp, x),
         ]
     note = "Over a link of 5 ms and 1 Gbit/s, except the last two rows, which are on loopback."
-    yield Table("Savings", note, rows)
+    yield ResultTable("Savings", note, rows)
 
 
 def _row(what: str, with_it: tuple[float, int], without: tuple[float, int]) -> Row:
@@ -76,25 +74,15 @@ def _pipelining_and_checks(bench: Bench, width: int) -> list[Row]:
     with bench.connect(level=2) as client:
         matrix = client.upload(w, pads="lattice")
         batch = _timed(bench, client, lambda: matrix(x))
-        with mock.patch.object(pipeline._Run, "_claim", _one_at_a_time(pipeline._Run._claim)):
-            serial = _timed(bench, client, lambda: matrix(x))
+        # A call of one chunk has nothing to overlap.
+        chunks = np.split(x, range(0, len(x), chunk_rows(1, 8 * width))[1:])
+        serial = _timed(bench, client, lambda: [*map(matrix, chunks)])
         kept = _timed(bench, client, lambda: matrix(x[0]))
         remade = _timed(bench, client, lambda: (Check(width, width).absorb(integers), matrix(x[0])))  # type: ignore[func-returns-value]
     return [
         _row(f"pipelining: {len(x):,} rows of {width}", batch, serial),
         _row(f"check vectors kept: 1 row of {width}", kept, remade),
     ]
-
-
-def _one_at_a_time(claim: Any) -> Any:
-    """Only the calling thread takes chunks, and only when it has none in flight."""
-
-    def claim_one(run: Any, mine: Any) -> bool:
-        return (
-            threading.current_thread() is threading.main_thread() and not mine and claim(run, mine)
-        )
-
-    return claim_one
 
 
 def _fastest(bench: Bench, what: str, model: nn.Module, x: Tensor) -> Row:

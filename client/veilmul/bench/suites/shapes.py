@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from veilmul.bench import products
-from veilmul.bench.harness import Bench, Table
+from veilmul.bench.harness import Bench, ResultTable
 from veilmul.bench.products import Case
 
 _SHAPES = [
@@ -16,6 +16,6 @@ _SHAPES = [
 ]
 
 
-def run(bench: Bench) -> Iterator[Table]:
+def run(bench: Bench) -> Iterator[ResultTable]:
     shapes = _SHAPES[:1] if bench.quick else _SHAPES
     yield products.table(bench, "Shapes", [Case(*shape, pads="auto") for shape in shapes])

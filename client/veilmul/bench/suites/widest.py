@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from veilmul.bench import products
-from veilmul.bench.harness import Bench, Table
+from veilmul.bench.harness import Bench, ResultTable
 from veilmul.bench.products import Case
 
 
-def run(bench: Bench) -> Iterator[Table]:
+def run(bench: Bench) -> Iterator[ResultTable]:
     width = 64 if bench.quick else 16384
     cases = [Case(width, width), Case(width, width, rows=1), Case(width, width, level=3)]
     yield products.table(bench, "The widest", cases)

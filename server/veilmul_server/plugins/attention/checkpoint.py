@@ -12,12 +12,13 @@ from veilmul_common.attention.hashing import BIN_LEVELS, WORD_FEATURES
 from veilmul_common.attention.recipe import ASSET, Recipe, Record, validated
 from veilmul_common.attention.samples import Batch
 from veilmul_common.errors import InputError
-from veilmul_common.tables import printable, replacing
+from veilmul_common.files import replacing
+from veilmul_common.text import printable
 from veilmul_server.plugins import TorchModel
 from veilmul_server.plugins.attention.network import Network
+from veilmul_server.plugins.attention.presets import Architecture
 from veilmul_server.plugins.attention.skip import SkipAttention
 from veilmul_server.plugins.attention.user import UserAttention
-from veilmul_server.presets import Architecture
 
 
 class _Header(Record):
@@ -28,6 +29,8 @@ class _Header(Record):
 
 @dataclass
 class Checkpoint:
+    """A model's network, with the architecture and recipe that it was built from."""
+
     architecture: Architecture
     recipe: Recipe
     network: Network

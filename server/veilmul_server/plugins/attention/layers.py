@@ -6,13 +6,13 @@ from torch import Tensor, nn
 
 from veilmul_common.attention.recipe import Recipe
 from veilmul_common.attention.samples import Batch
-from veilmul_server.presets import HEAD_WIDTH, Preset
+from veilmul_server.plugins.attention.presets import HEAD_WIDTH, Preset
 
 DROPOUT = 0.2
 
 
 class FeatureBag(nn.Module):
-    """[batch, positions, features] of ids to the mean of their rows."""
+    """An embedding from ids of shape [batch, positions, features] to the mean of their rows."""
 
     def __init__(self, rows: int, width: int) -> None:
         super().__init__()
@@ -25,7 +25,7 @@ class FeatureBag(nn.Module):
 
 
 class Stem(nn.Module):
-    """One sequence: a start position that is never marked, then patches, then hashed features."""
+    """The layer that makes one sequence: an unmarked start, patches, then hashed features."""
 
     def __init__(self, preset: Preset, recipe: Recipe) -> None:
         super().__init__()
@@ -57,7 +57,7 @@ class Stem(nn.Module):
 
 
 class Block(nn.Module):
-    """LayerNorm(X + MultiHead(X)), and then the same with a feed-forward network."""
+    """A transformer block: LayerNorm(X + MultiHead(X)), then the same with a feed-forward."""
 
     def __init__(self, preset: Preset) -> None:
         super().__init__()

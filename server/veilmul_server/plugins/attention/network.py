@@ -4,12 +4,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from veilmul_common.attention.samples import Batch
-from veilmul_server.presets import LossWeights
+from veilmul_server.plugins.attention.presets import LossWeights
 
 _SMOOTHING = 0.1
 
 
 class Network(nn.Module):
+    """The base of both attention models."""
+
     def forward(
         self,
         ids: Tensor | None = None,

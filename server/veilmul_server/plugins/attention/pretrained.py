@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from veilmul_common.errors import InputError
+from veilmul_common.extras import require_extra
 from veilmul_server.plugins import TorchModel
 from veilmul_server.plugins.huggingface import tokenizer_files
 
@@ -13,8 +14,11 @@ _BASES = {"bert": "BertModel", "vit": "ViTModel"}
 
 
 class Weighted(nn.Module):
-    """Returns a classifier's logits, or else the first position's state. It reads no other, since
-    a marked position's own state still tells of it."""
+    """A pretrained encoder whose attention takes privacy weights.
+
+    Returns a classifier's logits, or else the first position's state. It reads no other, since a
+    marked position's own state still tells of it.
+    """
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -27,12 +31,16 @@ class Weighted(nn.Module):
 
 
 class WeightedBert(Weighted):
+    """A BERT whose attention takes a privacy weight for each token."""
+
     def forward(self, input_ids: Tensor, privacy: Tensor) -> Tensor:
         """`privacy` is from `token_weights`, with −∞ for padding."""
         return self._run(input_ids, privacy)
 
 
 class WeightedVit(Weighted):
+    """A ViT whose attention takes a privacy weight for each patch."""
+
     def forward(self, pixel_values: Tensor, privacy: Tensor) -> Tensor:
         """`privacy` is from `patch_weights`."""
         return self._run(pixel_values, F.pad(privacy, (1, 0)))
@@ -40,10 +48,9 @@ class WeightedVit(Weighted):
 
 def build(source: str) -> TorchModel:
     """The plugin: `source` is a hub name or a folder."""
-    try:
-        import transformers
-    except ModuleNotFoundError:
-        raise InputError("the pretrained-attention plugin needs Veilmul's [models] extra") from None
+    require_extra("models", "the pretrained-attention plugin")
+    import transformers
+
     # Or it lists, as if they were faults, the weights of heads that are not used here.
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()

@@ -7,10 +7,12 @@ from veilmul_common.attention.recipe import Recipe
 from veilmul_common.attention.samples import Batch
 from veilmul_server.plugins.attention.layers import DROPOUT, Block, Stem, pool
 from veilmul_server.plugins.attention.network import Network, cross_entropy
-from veilmul_server.presets import LossWeights, Preset
+from veilmul_server.plugins.attention.presets import LossWeights, Preset
 
 
 class SkipAttention(Network):
+    """The skip-attention classifier, which has a read-out after each block."""
+
     def __init__(self, preset: Preset, recipe: Recipe) -> None:
         super().__init__()
         self.stem = Stem(preset, recipe)

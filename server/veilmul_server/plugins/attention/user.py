@@ -9,7 +9,7 @@ from veilmul_common.attention.recipe import Recipe
 from veilmul_common.attention.samples import Batch
 from veilmul_server.plugins.attention.layers import DROPOUT, Block, Stem, pool
 from veilmul_server.plugins.attention.network import Network, cross_entropy
-from veilmul_server.presets import HEAD_WIDTH, LossWeights, Preset
+from veilmul_server.plugins.attention.presets import HEAD_WIDTH, LossWeights, Preset
 
 
 class Adjustment(nn.Module):
@@ -35,6 +35,8 @@ class _Pass(NamedTuple):
 
 
 class UserAttention(Network):
+    """The user-attention classifier, whose attention follows a user's privacy weights."""
+
     def __init__(self, preset: Preset, recipe: Recipe, *, plain: bool = False) -> None:
         super().__init__()
         self.stem = Stem(preset, recipe)

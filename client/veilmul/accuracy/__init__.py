@@ -1,0 +1,1 @@
+"""Noticing and repairing outputs that fixed point would lose."""

@@ -1,0 +1,1 @@
+"""Sessions, uploads and calls. This is where `secret` is joined to `net`."""

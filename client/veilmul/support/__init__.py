@@ -1,0 +1,1 @@
+"""Plumbing for the rest of the client. Nothing here knows the protocol."""

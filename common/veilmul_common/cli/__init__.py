@@ -1,0 +1,1 @@
+"""What the `veilmul` and `veilmul-server` commands share."""

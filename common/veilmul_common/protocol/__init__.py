@@ -1,0 +1,1 @@
+"""What both ends must agree on: the protocol's numbers, fixed point and the wire format."""

@@ -1,0 +1,1 @@
+"""The `veilmul-server` command. It starts in `main.py`."""

@@ -1,0 +1,1 @@
+"""Who is who: tenants, their tokens, and certificates."""

@@ -1,0 +1,1 @@
+"""Sharing the device between calls."""

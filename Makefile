@@ -1,9 +1,8 @@
 PYTHON ?= python3
 OUT ?= build/gpu
 BIN := .venv/bin
-PIP := $(BIN)/pip install --quiet --constraint constraints.txt
-# Generated code refuses runtimes older than its generator, so the generator stays old.
-PROTOC_VERSION := 1.71.2
+# As variables, the pins also reach the environment in which pip builds a package.
+PIP := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt $(BIN)/pip install --quiet
 PROTOC := .venv-protoc/bin/python -m grpc_tools.protoc -Iproto proto/veilmul_common/*.proto
 # Programs that the slow tests of docker/ and of reflection use, and skip without.
 TOOLS := $(CURDIR)/.venv-tools
@@ -33,12 +32,21 @@ lint: .venv/dev-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Pins the newest releases that work together. Torch stays where it is, and so does its Triton.
+constraints:
+	rm -rf build/pins && $(PYTHON) -m venv build/pins
+	build/pins/bin/pip install --quiet $$(grep -E '^(torch|triton)==' constraints.txt) \
+		--editable ".[dev]" hatchling editables
+	{ grep '^#' constraints.txt; build/pins/bin/pip freeze --all --exclude-editable --exclude pip \
+		| sed 's/+cpu$$//'; } > build/pins/constraints.txt
+	mv build/pins/constraints.txt constraints.txt
+
 tools: $(TOOLS)/installed
 
 $(TOOLS)/installed:
 	rm -rf $(TOOLS)
 	micromamba create --yes --quiet --prefix $(TOOLS) --channel conda-forge \
-		docker-compose=5 grpcurl=1 kubernetes-helm=4
+		docker-compose=5.5.1 grpcurl=1.9.3 kubernetes-helm=4.2.0
 	npm install --silent --prefix $(TOOLS)/npm dockerfile-utils@0.16.3
 	touch $@
 
@@ -55,7 +63,7 @@ proto-check: .venv-protoc/installed
 	$(PIP) --editable ".[$*]"
 	touch $@
 
-.venv-protoc/installed:
+.venv-protoc/installed: proto/requirements.txt
 	$(PYTHON) -m venv .venv-protoc
-	.venv-protoc/bin/pip install --quiet grpcio-tools==$(PROTOC_VERSION)
+	.venv-protoc/bin/pip install --quiet --requirement $<
 	touch $@

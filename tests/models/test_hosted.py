@@ -18,7 +18,7 @@ from torch import nn
 import veilmul
 from support import zoo
 from support.harness import TappedServer, forbid_own_pads, relative_error, uniformity
-from support.rig import ROOT
+from support.rig import ROOT, pinned
 from veilmul import InputError, IntegrityError
 from veilmul_server.hosting import whole
 from veilmul_server.hosting.publish import make_bundle
@@ -351,7 +351,7 @@ def test_the_documented_plugin_installs_publishes_and_runs(tmp_path):
     plugin = EXAMPLES / "credit_plugin"
     for name in ("credit_plugin.py", "pyproject.toml"):
         assert (plugin / name).read_text() in (EXAMPLES.parent / "docs" / "plugins.md").read_text()
-    run(BIN / "pip", "install", "--target", tmp_path / "site", plugin)
+    run(BIN / "pip", "install", "--target", tmp_path / "site", plugin, **pinned())
     local = runpy.run_path(str(plugin / "credit_plugin.py"))["CreditScore"]()
     safetensors.torch.save_file(local.state_dict(), tmp_path / "trained.safetensors")
     search_path = os.pathsep.join(

@@ -49,6 +49,12 @@ def run(*command, status=0, **options):
     return done
 
 
+def pinned(constraints=ROOT / "constraints.txt"):
+    """An environment in which pip takes only the pinned releases, also to build a package."""
+    names = "PIP_CONSTRAINT", "PIP_BUILD_CONSTRAINT"
+    return os.environ | dict.fromkeys(names, constraints.as_uri())
+
+
 def tool(name):
     """A program that `.ci/run` installs, so that nothing is skipped there."""
     return shutil.which(name) or pytest.skip(f"{name} is not installed; see .ci/run")

@@ -26,7 +26,7 @@ _LEAST_SECONDS = 5  # less is not worth starting a step for
 _LIBRARIES = (
     "cryptography google.protobuf grpc grpc_health grpc_reflection hypothesis matplotlib numba "
     "numpy platformdirs prometheus_client psutil pydantic_settings pytest rich safetensors "
-    "threadpoolctl torch triton typer pandas pyarrow openpyxl scipy transformers"
+    "threadpoolctl torch triton typer pandas pyarrow openpyxl scipy transformers opacus sklearn"
 )
 
 
@@ -48,9 +48,10 @@ def steps(*, small: bool) -> Iterator[Step]:
         case = [f"--shape={width}", f"--rows={rows}", f"--level={level}", "--pads=lattice"]
         return Step(name, bench + case, seconds)
 
-    # Only this file has such tests, and the others need libraries that may be missing.
-    tests = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/server/test_engine.py"]
-    yield Step("cuda-tests", [*tests, "-m", "cuda"], 120)
+    # The files are named, since the others need libraries that may be missing.
+    tests = ["tests/server/test_engine.py", "tests/models/test_training.py"]
+    pytest = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--continue-on-collection-errors"]
+    yield Step("cuda-tests", [*pytest, "-m", "cuda", *tests], 120)
     yield product("width-16384", 16384, 4096, 2, 150)
     yield product("width-8192", 8192, 4096, 2, 70)
     yield product("width-4096", 4096, 4096, 2, 50)

@@ -1,6 +1,7 @@
 """`make gpu` gets on past failures, keeps to its time, and loses nothing that it has measured."""
 
 import json
+import re
 import runpy
 import sys
 
@@ -48,11 +49,10 @@ def test_no_step_begins_once_the_time_is_up(tmp_path):
 
 
 def test_its_test_step_has_every_test_that_needs_a_gpu():
-    marked = [
-        path for path in (ROOT / "tests").rglob("*.py") if "mark." + "cuda" in path.read_text()
-    ]
-    tests = next(SCRIPT["steps"](small=False))
-    assert [str(path.relative_to(ROOT)) in tests.arguments for path in marked] == [True]
+    files = (ROOT / "tests").rglob("*.py")
+    marked = {str(f.relative_to(ROOT)) for f in files if re.search(r"mark\.cuda", f.read_text())}
+    arguments = next(SCRIPT["steps"](small=False)).arguments
+    assert marked == {argument for argument in arguments if argument.endswith(".py")}
 
 
 @pytest.mark.slow

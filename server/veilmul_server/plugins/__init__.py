@@ -7,11 +7,12 @@ A plugin is a function that an entry point in the group `veilmul.plugins` names.
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
-from typing import Any, Protocol
-
-from torch import Tensor, nn
+from typing import TYPE_CHECKING, Any, Protocol
 
 from veilmul_common.errors import InputError
+
+if TYPE_CHECKING:  # `veilmul-server --help` imports this package, and is not to wait for torch
+    from torch import Tensor, nn
 
 GROUP = "veilmul.plugins"
 
@@ -20,8 +21,8 @@ GROUP = "veilmul.plugins"
 class TorchModel:
     """Any module whose forward takes tensors and returns one, a tuple or a dict of them."""
 
-    module: nn.Module
-    example: Mapping[str, Tensor]
+    module: "nn.Module"
+    example: Mapping[str, "Tensor"]
     """Each argument of `forward`, in order."""
     dynamic: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
     """Names for the axes that vary: {"x": {0: "batch"}}. The example has 2 or more on each."""

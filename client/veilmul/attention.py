@@ -51,9 +51,10 @@ class Classifier:
         samples = [*map(Encoder(recipe, detected=detected, truncate=truncate), examples)]
         count = len(samples)
         found = np.zeros((count, len(recipe.labels)), np.float32)
-        if self._level == 3 and count:  # or the last batch would give the exact count away
-            samples += samples[:1] * (bucket(count) - count)
         step = max(1, _POSITIONS_AT_ONCE // (1 + recipe.patches + recipe.length))
+        if self._level == 3 and count:
+            samples += samples[:1] * (bucket(count) - count)  # or the last batch would show it
+            step = bucket(step // 2 + 1)  # a size that needs no rounding up
         with progress("Predicting", len(samples)) as advance, deferred_errors(), torch.no_grad():
             for start in range(0, len(samples), step):
                 batch, wanted = samples[start : start + step], found[start : start + step]

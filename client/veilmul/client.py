@@ -174,8 +174,8 @@ class Client:
         The module also has `root`, `assets` (files by name) and, for text, `tokenizer`.
 
         Args:
-            root: the Merkle root that its publisher gave you. Without it, the root seen first at
-                this address is pinned. With it, this root becomes the pin.
+            root: the Merkle root that its publisher gave you, which becomes the pin for this
+                address. Levels 2 and 3 need it unless there is a pin, or the server is `local`.
             unchecked: run all of it on the server, in one round trip, and take the server's word
                 for the result. The server sees the inputs, so levels 2 and 3 refuse this.
         """

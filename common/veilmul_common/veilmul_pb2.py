@@ -24,15 +24,15 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cveilmul_common/veilmul.proto\x12\nveilmul.v1\"/\n\x0f\x44\x65scribeRequest\x12\x0c\n\x04user\x18\x01 \x01(\x0c\x12\x0e\n\x06\x64\x65vice\x18\x02 \x01(\x0c\"\xad\x01\n\nServerInfo\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12\x0e\n\x06\x65ngine\x18\x04 \x01(\t\x12\x12\n\ndeployment\x18\x05 \x01(\t\x12\x0e\n\x06queued\x18\x06 \x01(\r\x12\x0c\n\x04\x62usy\x18\x07 \x01(\x01\x12\x14\n\x0cstored_bytes\x18\x08 \x01(\x04\x12\x14\n\x0cstored_limit\x18\t \x01(\x04\"q\n\x07Request\x12\x0e\n\x06values\x18\x01 \x01(\x0c\x12&\n\x04part\x18\x02 \x01(\x0b\x32\x16.veilmul.v1.MatrixPartH\x00\x12&\n\x07product\x18\x03 \x01(\x0b\x32\x13.veilmul.v1.ProductH\x00\x42\x06\n\x04work\"a\n\nMatrixPart\x12\x0f\n\x07outputs\x18\x01 \x01(\r\x12\x0e\n\x06inputs\x18\x02 \x01(\r\x12\x13\n\x0bvalue_bytes\x18\x03 \x01(\r\x12\x0c\n\x04rows\x18\x04 \x01(\r\x12\x0f\n\x07\x63olumns\x18\x05 \x01(\r\"\xb7\x01\n\x07Product\x12\x0e\n\x06matrix\x18\x01 \x01(\x0c\x12\x0c\n\x04rows\x18\x02 \x01(\r\x12\x12\n\nword_bytes\x18\x03 \x01(\r\x12\x13\n\x0breply_bytes\x18\x04 \x01(\r\x12&\n\x08priority\x18\x05 \x01(\x0e\x32\x14.veilmul.v1.Priority\x12,\n\x0b\x63onvolution\x18\x06 \x01(\x0b\x32\x17.veilmul.v1.Convolution\x12\x0f\n\x07pad_key\x18\x07 \x01(\x0c\"\x99\x01\n\x0b\x43onvolution\x12\x13\n\x0bin_channels\x18\x01 \x01(\r\x12\x14\n\x0cout_channels\x18\x02 \x01(\r\x12\x0e\n\x06groups\x18\x03 \x01(\r\x12\x0c\n\x04size\x18\x04 \x03(\r\x12\x0e\n\x06kernel\x18\x05 \x03(\r\x12\x0e\n\x06stride\x18\x06 \x03(\r\x12\x0f\n\x07padding\x18\x07 \x03(\r\x12\x10\n\x08\x64ilation\x18\x08 \x03(\r\":\n\x05Reply\x12\x0e\n\x06values\x18\x01 \x01(\x0c\x12\x0f\n\x07missing\x18\x02 \x01(\x08\x12\x10\n\x08\x64raining\x18\x03 \x01(\x08\"\"\n\x0eReleaseRequest\x12\x10\n\x08matrices\x18\x01 \x03(\x0c\"\n\n\x08Released*H\n\x08Priority\x12\x13\n\x0fPRIORITY_NORMAL\x10\x00\x12\x13\n\x0fPRIORITY_URGENT\x10\x01\x12\x12\n\x0ePRIORITY_BATCH\x10\x02\x32\xbe\x01\n\x07Veilmul\x12?\n\x08\x44\x65scribe\x12\x1b.veilmul.v1.DescribeRequest\x1a\x16.veilmul.v1.ServerInfo\x12\x35\n\x07\x43ompute\x12\x13.veilmul.v1.Request\x1a\x11.veilmul.v1.Reply(\x01\x30\x01\x12;\n\x07Release\x12\x1a.veilmul.v1.ReleaseRequest\x1a\x14.veilmul.v1.Releasedb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cveilmul_common/veilmul.proto\x12\nveilmul.v1\"/\n\x0f\x44\x65scribeRequest\x12\x0c\n\x04user\x18\x01 \x01(\x0c\x12\x0e\n\x06\x64\x65vice\x18\x02 \x01(\x0c\"\xad\x01\n\nServerInfo\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12\x0e\n\x06\x65ngine\x18\x04 \x01(\t\x12\x12\n\ndeployment\x18\x05 \x01(\t\x12\x0e\n\x06queued\x18\x06 \x01(\r\x12\x0c\n\x04\x62usy\x18\x07 \x01(\x01\x12\x14\n\x0cstored_bytes\x18\x08 \x01(\x04\x12\x14\n\x0cstored_limit\x18\t \x01(\x04\"q\n\x07Request\x12\x0e\n\x06values\x18\x01 \x01(\x0c\x12&\n\x04part\x18\x02 \x01(\x0b\x32\x16.veilmul.v1.MatrixPartH\x00\x12&\n\x07product\x18\x03 \x01(\x0b\x32\x13.veilmul.v1.ProductH\x00\x42\x06\n\x04work\"o\n\nMatrixPart\x12\x0f\n\x07outputs\x18\x01 \x01(\r\x12\x0e\n\x06inputs\x18\x02 \x01(\r\x12\x13\n\x0bvalue_bytes\x18\x03 \x01(\r\x12\x0c\n\x04rows\x18\x04 \x01(\r\x12\x0f\n\x07\x63olumns\x18\x05 \x01(\r\x12\x0c\n\x04seed\x18\x06 \x01(\x0c\"\xdf\x01\n\x07Product\x12\x0e\n\x06matrix\x18\x01 \x01(\x0c\x12\x0c\n\x04rows\x18\x02 \x01(\r\x12\x12\n\nword_bytes\x18\x03 \x01(\r\x12\x13\n\x0breply_bytes\x18\x04 \x01(\r\x12&\n\x08priority\x18\x05 \x01(\x0e\x32\x14.veilmul.v1.Priority\x12,\n\x0b\x63onvolution\x18\x06 \x01(\x0b\x32\x17.veilmul.v1.Convolution\x12\x0f\n\x07pad_key\x18\x07 \x01(\x0c\x12&\n\x06seeded\x18\x08 \x01(\x0b\x32\x16.veilmul.v1.SeededRows\"-\n\nSeededRows\x12\x0c\n\x04seed\x18\x01 \x01(\x0c\x12\x11\n\tfirst_row\x18\x02 \x01(\r\"\x99\x01\n\x0b\x43onvolution\x12\x13\n\x0bin_channels\x18\x01 \x01(\r\x12\x14\n\x0cout_channels\x18\x02 \x01(\r\x12\x0e\n\x06groups\x18\x03 \x01(\r\x12\x0c\n\x04size\x18\x04 \x03(\r\x12\x0e\n\x06kernel\x18\x05 \x03(\r\x12\x0e\n\x06stride\x18\x06 \x03(\r\x12\x0f\n\x07padding\x18\x07 \x03(\r\x12\x10\n\x08\x64ilation\x18\x08 \x03(\r\":\n\x05Reply\x12\x0e\n\x06values\x18\x01 \x01(\x0c\x12\x0f\n\x07missing\x18\x02 \x01(\x08\x12\x10\n\x08\x64raining\x18\x03 \x01(\x08\"\"\n\x0eReleaseRequest\x12\x10\n\x08matrices\x18\x01 \x03(\x0c\"\n\n\x08Released*H\n\x08Priority\x12\x13\n\x0fPRIORITY_NORMAL\x10\x00\x12\x13\n\x0fPRIORITY_URGENT\x10\x01\x12\x12\n\x0ePRIORITY_BATCH\x10\x02\x32\xbe\x01\n\x07Veilmul\x12?\n\x08\x44\x65scribe\x12\x1b.veilmul.v1.DescribeRequest\x1a\x16.veilmul.v1.ServerInfo\x12\x35\n\x07\x43ompute\x12\x13.veilmul.v1.Request\x1a\x11.veilmul.v1.Reply(\x01\x30\x01\x12;\n\x07Release\x12\x1a.veilmul.v1.ReleaseRequest\x1a\x14.veilmul.v1.Releasedb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'veilmul_common.veilmul_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_PRIORITY']._serialized_start=933
-  _globals['_PRIORITY']._serialized_end=1005
+  _globals['_PRIORITY']._serialized_start=1034
+  _globals['_PRIORITY']._serialized_end=1106
   _globals['_DESCRIBEREQUEST']._serialized_start=44
   _globals['_DESCRIBEREQUEST']._serialized_end=91
   _globals['_SERVERINFO']._serialized_start=94
@@ -40,17 +40,19 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REQUEST']._serialized_start=269
   _globals['_REQUEST']._serialized_end=382
   _globals['_MATRIXPART']._serialized_start=384
-  _globals['_MATRIXPART']._serialized_end=481
-  _globals['_PRODUCT']._serialized_start=484
-  _globals['_PRODUCT']._serialized_end=667
-  _globals['_CONVOLUTION']._serialized_start=670
-  _globals['_CONVOLUTION']._serialized_end=823
-  _globals['_REPLY']._serialized_start=825
-  _globals['_REPLY']._serialized_end=883
-  _globals['_RELEASEREQUEST']._serialized_start=885
-  _globals['_RELEASEREQUEST']._serialized_end=919
-  _globals['_RELEASED']._serialized_start=921
-  _globals['_RELEASED']._serialized_end=931
-  _globals['_VEILMUL']._serialized_start=1008
-  _globals['_VEILMUL']._serialized_end=1198
+  _globals['_MATRIXPART']._serialized_end=495
+  _globals['_PRODUCT']._serialized_start=498
+  _globals['_PRODUCT']._serialized_end=721
+  _globals['_SEEDEDROWS']._serialized_start=723
+  _globals['_SEEDEDROWS']._serialized_end=768
+  _globals['_CONVOLUTION']._serialized_start=771
+  _globals['_CONVOLUTION']._serialized_end=924
+  _globals['_REPLY']._serialized_start=926
+  _globals['_REPLY']._serialized_end=984
+  _globals['_RELEASEREQUEST']._serialized_start=986
+  _globals['_RELEASEREQUEST']._serialized_end=1020
+  _globals['_RELEASED']._serialized_start=1022
+  _globals['_RELEASED']._serialized_end=1032
+  _globals['_VEILMUL']._serialized_start=1109
+  _globals['_VEILMUL']._serialized_end=1299
 # @@protoc_insertion_point(module_scope)

@@ -56,21 +56,23 @@ class Request(_message.Message):
     def __init__(self, values: _Optional[bytes] = ..., part: _Optional[_Union[MatrixPart, _Mapping]] = ..., product: _Optional[_Union[Product, _Mapping]] = ...) -> None: ...
 
 class MatrixPart(_message.Message):
-    __slots__ = ("outputs", "inputs", "value_bytes", "rows", "columns")
+    __slots__ = ("outputs", "inputs", "value_bytes", "rows", "columns", "seed")
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     VALUE_BYTES_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
     outputs: int
     inputs: int
     value_bytes: int
     rows: int
     columns: int
-    def __init__(self, outputs: _Optional[int] = ..., inputs: _Optional[int] = ..., value_bytes: _Optional[int] = ..., rows: _Optional[int] = ..., columns: _Optional[int] = ...) -> None: ...
+    seed: bytes
+    def __init__(self, outputs: _Optional[int] = ..., inputs: _Optional[int] = ..., value_bytes: _Optional[int] = ..., rows: _Optional[int] = ..., columns: _Optional[int] = ..., seed: _Optional[bytes] = ...) -> None: ...
 
 class Product(_message.Message):
-    __slots__ = ("matrix", "rows", "word_bytes", "reply_bytes", "priority", "convolution", "pad_key")
+    __slots__ = ("matrix", "rows", "word_bytes", "reply_bytes", "priority", "convolution", "pad_key", "seeded")
     MATRIX_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     WORD_BYTES_FIELD_NUMBER: _ClassVar[int]
@@ -78,6 +80,7 @@ class Product(_message.Message):
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     CONVOLUTION_FIELD_NUMBER: _ClassVar[int]
     PAD_KEY_FIELD_NUMBER: _ClassVar[int]
+    SEEDED_FIELD_NUMBER: _ClassVar[int]
     matrix: bytes
     rows: int
     word_bytes: int
@@ -85,7 +88,16 @@ class Product(_message.Message):
     priority: Priority
     convolution: Convolution
     pad_key: bytes
-    def __init__(self, matrix: _Optional[bytes] = ..., rows: _Optional[int] = ..., word_bytes: _Optional[int] = ..., reply_bytes: _Optional[int] = ..., priority: _Optional[_Union[Priority, str]] = ..., convolution: _Optional[_Union[Convolution, _Mapping]] = ..., pad_key: _Optional[bytes] = ...) -> None: ...
+    seeded: SeededRows
+    def __init__(self, matrix: _Optional[bytes] = ..., rows: _Optional[int] = ..., word_bytes: _Optional[int] = ..., reply_bytes: _Optional[int] = ..., priority: _Optional[_Union[Priority, str]] = ..., convolution: _Optional[_Union[Convolution, _Mapping]] = ..., pad_key: _Optional[bytes] = ..., seeded: _Optional[_Union[SeededRows, _Mapping]] = ...) -> None: ...
+
+class SeededRows(_message.Message):
+    __slots__ = ("seed", "first_row")
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    FIRST_ROW_FIELD_NUMBER: _ClassVar[int]
+    seed: bytes
+    first_row: int
+    def __init__(self, seed: _Optional[bytes] = ..., first_row: _Optional[int] = ...) -> None: ...
 
 class Convolution(_message.Message):
     __slots__ = ("in_channels", "out_channels", "groups", "size", "kernel", "stride", "padding", "dilation")

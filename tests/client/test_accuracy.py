@@ -7,14 +7,13 @@ import veilmul
 from support.harness import gaussian, relative_error
 from veilmul.accuracy.resolution import LossWatch, Resolution
 from veilmul.secret.encoding import encode_matrix
-from veilmul_common.protocol.params import VISIBLE
 
 MIXED = np.array([1e9, 0.03, -2.5e6])
 
 
 @pytest.mark.parametrize(
     ("level", "precision", "limit"),
-    [(2, "standard", 1e-4), (3, "standard", 3e-4), (2, "high", 1e-8), (3, "high", 1e-7)],
+    [(2, "standard", 1e-4), (3, "standard", 1e-4), (2, "high", 1e-8), (3, "high", 1e-8)],
 )
 def test_error_at_width_4096_is_small_and_unbiased(server, rng, level, precision, limit):
     w, x = rng.standard_normal((512, 4096)), rng.standard_normal((64, 4096))
@@ -140,7 +139,7 @@ def test_no_false_alarm(server, rng, level):
 @pytest.mark.parametrize("kept", [0.2, 0.6, 0.99])
 def test_the_shortcuts_miss_no_output_that_reads_only_quiet_features(rng, kept):
     w = gaussian(rng, 70, 200) * (rng.random((70, 200)) < kept)
-    codec, _ = encode_matrix(w, np.ones(200), VISIBLE, hidden=False, high=False)
+    codec, _ = encode_matrix(w, np.ones(200), high=False)
     resolution = Resolution(w, codec)
     reads = np.unpackbits(resolution.reads.view(np.uint8), axis=1, bitorder="little")[:, :200]
     # Each row is loud in just the gaps of one output, or in a few other features as well.

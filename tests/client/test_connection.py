@@ -152,3 +152,11 @@ with veilmul.connect({server.address!r}, insecure=True) as client:
 assert not {{"torch", "veilmul_server", "pandas"}} & set(sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.mark.parametrize(("protocol", "older"), [(1, "the server"), (3, "this client")])
+def test_a_server_of_another_protocol_gets_a_clear_error(server, monkeypatch, protocol, older):
+    monkeypatch.setattr("veilmul_server.rpc.service.PROTOCOL_VERSION", protocol)
+    message = f"with protocol {protocol}, and this client needs protocol 2. Upgrade {older}"
+    with pytest.raises(veilmul.UnavailableError, match=message):
+        server.connect()

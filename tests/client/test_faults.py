@@ -109,13 +109,15 @@ def test_a_full_disk(tmp_path):
     zoo.publish(zoo.small(), tmp_path / "models" / "small")
     body = f"""
 import os, resource, signal
+root = client.models()[0].root
 client.upload(np.ones((2, 2), "f4"))(np.ones(2))
-client.model("small")(np.ones((1, 6)))  # so that Numba has nothing left to cache
+client.model("small", root=root)(np.ones((1, 6)))  # so that Numba has nothing left to cache
 os.environ["VEILMUL_HOME"] = {str(tmp_path / "home")!r}
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 for limit, act in [
     (100, lambda: client.upload(np.ones((1000, 1000), "f4"))),
-    (100, lambda: client.model("small")(np.ones((1, 6))).shape),  # room for a pin, not a cache
+    # Room for a pin, but not for a cache.
+    (100, lambda: client.model("small", root=root)(np.ones((1, 6))).shape),
     (10, lambda: veilmul.connect(client.address, insecure=True)),
     ({resource.RLIM_INFINITY}, lambda: veilmul.connect(client.address, insecure=True).closed),
 ]:

@@ -1,5 +1,6 @@
 """Value at risk, backtests and basket options, against closed forms and against NumPy."""
 
+import itertools
 import tracemalloc
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import stats
 
 from support.harness import TappedServer
 from veilmul import InputError, IntegrityError, finance
-from veilmul.finance import Offload, offload
+from veilmul.finance import Offload, offload, scenarios
 from veilmul.finance.covariance import shrinkage
 
 Z = stats.norm.ppf(0.99)
@@ -145,6 +146,34 @@ def test_a_seed_fixes_the_scenarios_anywhere_and_in_any_batches(
     np.testing.assert_allclose(
         losses(None, prices=prices.iloc[::-1, 2::-1], book=book[::-1]), local
     )
+
+
+def test_a_seeded_run_repeats_exactly_whether_or_not_the_matrix_is_hidden(
+    prices, book, client, public
+):
+    runs = [
+        finance.value_at_risk(prices, book, client=where, window=40, paths=1000, seed=4).losses
+        for where in (client, client, public)
+    ]
+    assert len({losses.to_numpy().tobytes() for losses in runs}) == 1
+
+
+def test_a_close_hedge_is_redone_only_after_the_last_request(server, prices, book, monkeypatch):
+    monkeypatch.setattr(offload, "_BATCH_ROWS", 256)
+    options, events = {"window": 40, "paths": 1000, "seed": 4, "student_t": 4}, []
+    wanted = finance.value_at_risk(prices, book, client=None, **options).losses
+    revalue = scenarios.revalue
+    monkeypatch.setattr(scenarios, "_TOLERANCE", 0)  # every book is then too close a hedge
+    monkeypatch.setattr(scenarios, "revalue", lambda *a: events.append("revalue") or revalue(*a))
+    with server.connect() as client:
+        server.tap.on_request = lambda s, _: events.extend(
+            ["request"] if s.request.product.rows else []
+        )
+        found = finance.value_at_risk(prices, book, client=client, **options).losses
+    # Between requests, each batch once. After them the trial, twice, and the four batches again.
+    runs = [len([*run]) for event, run in itertools.groupby(events) if event == "revalue"]
+    assert runs == [1, 1, 1, 1 + 2 + 4]
+    np.testing.assert_allclose(found, wanted, rtol=1e-12)
 
 
 def test_correlations_are_shrunk_when_assets_outnumber_days(rng, public):

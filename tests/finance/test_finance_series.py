@@ -1,5 +1,7 @@
 """Factor exposures and vector autoregressions, against statsmodels."""
 
+import contextlib
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -78,6 +80,18 @@ def test_forecasts_match_statsmodels(rng, client, count, lags, twin):
         assert (np.abs(ours - theirs) < 1e-5 * y.std()).all(axis=None)
     coefficients = np.vstack([found.intercepts, found.coefficients])
     assert (np.abs(coefficients - wanted.params) < 1e-4 * wanted.stderr).all()
+
+
+def test_a_forecast_makes_the_same_requests_whether_or_not_a_model_fits(rng, server, client):
+    y, seen = persistent(rng, 80, 4), []
+    nearly = y["s0"] + 1e-3 * y["s1"] * y["s0"].std() / y["s1"].std()
+    for last in (y["s3"], nearly, 2 * y["s1"]):
+        server.tap.record()
+        with contextlib.suppress(InputError):
+            finance.forecast(y.assign(s3=last), client=client, returns=True)
+        seen.append([len(request.message) for request in server.tap.seen])
+    assert len(seen[0]) > 20
+    assert seen[0] == seen[1] == seen[2]
 
 
 def test_a_forecast_says_what_it_left_out(rng):

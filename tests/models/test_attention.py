@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from support.harness import TappedServer, relative_error
+from support.harness import TappedServer, listed_model, relative_error
 from veilmul_common.attention.recipe import Recipe
 from veilmul_server.hosting.publish import make_bundle
 from veilmul_server.plugins.attention import pretrained
@@ -124,5 +124,5 @@ def test_weights_on_a_pretrained_model(family, tmp_path):
 
     make_bundle(built, "pretrained-attention").write(tmp_path / "models/m", replace=False)
     with TappedServer(models=tmp_path / "models") as host, host.connect() as client:
-        found = client.model("m")(other, weights)
+        found = listed_model(client, "m")(other, weights)
     assert relative_error(found, built.module(x, weights).detach()) < 1e-3

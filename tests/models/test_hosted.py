@@ -17,7 +17,7 @@ from torch import nn
 
 import veilmul
 from support import zoo
-from support.harness import TappedServer, forbid_own_pads, relative_error, uniformity
+from support.harness import TappedServer, forbid_own_pads, listed_model, relative_error, uniformity
 from support.rig import ROOT, pinned
 from veilmul import InputError, IntegrityError
 from veilmul_server.hosting import whole
@@ -69,7 +69,7 @@ def dealer(folder):
 )
 def test_a_program_runs_at_any_level_batch_and_length(host, dealer, tagger, level, pads):
     with host.connect(level=level, dealer=dealer.address if pads == "dealer" else None) as client:
-        model = client.model("tagger", pads=pads)
+        model = listed_model(client, "tagger", pads=pads)
         assert model.assets == {"notes.txt": b"hello"}
         for batch, length in ((1, 1), (3, 9)):
             inputs, before = tagger.inputs(batch, length), client.stats
@@ -84,7 +84,7 @@ def test_a_program_runs_at_any_level_batch_and_length(host, dealer, tagger, leve
 
 def test_inputs_are_masked_and_answers_checked(host, small):
     with host.connect() as client:
-        model = client.model("small")
+        model = listed_model(client, "small")
         host.tap.record()
         model(np.zeros((1000, 6)))
         assert uniformity(np.concatenate([s.values for s in host.tap.products]).reshape(-1, 5)) < 8
@@ -97,14 +97,14 @@ def test_with_a_dealer_the_client_keeps_no_weights(host, dealer, small, home, mo
     forbid_own_pads(monkeypatch)
     with host.connect(dealer=dealer.address) as client:
         x = torch.randn(3, 6)
-        assert relative_error(client.model("small")(x), small(x).detach()) < 1e-4
+        assert relative_error(listed_model(client, "small")(x), small(x).detach()) < 1e-4
     assert [path.name for path in (home / "cache").glob("*/*")] == ["contents"]
 
 
 def test_a_dealer_without_the_model_says_so(host, server, small):
     with host.connect(dealer=server.address) as client:
         with pytest.raises(veilmul.UnavailableError, match="dealer does not host"):
-            client.model("small")
+            listed_model(client, "small")
         assert not client.closed
 
 
@@ -119,7 +119,7 @@ def test_a_dealer_without_the_model_says_so(host, server, small):
 )
 def test_bad_inputs(host, tagger, inputs, message):
     with host.connect() as client, pytest.raises(InputError, match=message):
-        client.model("tagger")(**inputs)
+        listed_model(client, "tagger")(**inputs)
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def test_bad_values_fail_only_after_the_last_call(host, tagger, name, value, mes
         return [(s.request.product.matrix, s.request.product.rows) for s in host.tap.products]
 
     with host.connect() as client:
-        model, inputs = client.model("tagger"), tagger.inputs(2, 3)
+        model, inputs = listed_model(client, "tagger"), tagger.inputs(2, 3)
         host.tap.record()
         model(**inputs)
         usual, inputs[name][1, 2] = calls_seen(), value
@@ -147,9 +147,9 @@ def test_the_whole_model_on_the_server_only_below_level_2(host, tagger, level):
     with host.connect(level=level) as client:
         if level >= 2:
             with pytest.raises(InputError, match="forbids"):
-                client.model("tagger", unchecked=True)
+                listed_model(client, "tagger", unchecked=True)
             return
-        model, before = client.model("tagger", unchecked=True), client.stats
+        model, before = listed_model(client, "tagger", unchecked=True), client.stats
         assert relative_error(model(**inputs).logits, tagger(**inputs)["logits"].detach()) < 1e-4
         used = client.stats - before
         assert (used.calls, used.messages, used.products_checked) == (1, 1, 0)
@@ -170,12 +170,12 @@ def test_the_server_keeps_one_float_copy_and_only_while_it_is_used(
     zoo.publish(zoo.small(3), folder / "passing")
     with host.connect(level=1) as client:
         for name in ("small", "passing", "passing"):
-            client.model(name, unchecked=True)(torch.ones(1, 6))
+            listed_model(client, name, unchecked=True)(torch.ones(1, 6))
             assert len(copies) == 1
         shutil.rmtree(folder / "passing")
         client.models()
         assert not copies
-        client.model("small", unchecked=True)(torch.ones(1, 6))
+        listed_model(client, "small", unchecked=True)(torch.ones(1, 6))
         monkeypatch.setattr(whole, "_IDLE_SECONDS", 0)
         client.models()
         assert not copies
@@ -186,7 +186,7 @@ def test_a_whole_model_must_fit_the_device(folder, tagger):
         TappedServer(models=folder, device_memory="8 KiB") as host,
         host.connect(level=1) as client,
     ):
-        model = client.model("tagger", unchecked=True)
+        model = listed_model(client, "tagger", unchecked=True)
         with pytest.raises(veilmul.VeilmulError, match=r"whole model takes .* does not fit"):
             model(**tagger.inputs(1, 2))
 
@@ -199,7 +199,7 @@ def test_a_float_copy_counts_against_the_device_budget(folder, small, rng):
     ):
         matrices = [client.upload(w), client.upload(-w)]
         assert host.store.device.used == 2 * 11_264
-        client.model("small", unchecked=True)(torch.ones(1, 6))
+        listed_model(client, "small", unchecked=True)(torch.ones(1, 6))
         for matrix in matrices:
             matrix(x)
             assert host.store.device.used == 11_264
@@ -207,8 +207,8 @@ def test_a_float_copy_counts_against_the_device_budget(folder, small, rng):
 
 def pieces_read(host, **options):
     with host.connect(**options) as client:
-        model = client.model("small")
-        messages = client.stats.messages - 1  # the listing
+        model = listed_model(client, "small")
+        messages = client.stats.messages - 2  # two listings
         return messages, model(torch.ones(1, 6))
 
 
@@ -230,26 +230,26 @@ def test_the_second_start_downloads_nothing_and_a_damaged_cache_is_rebuilt(host,
 
 def test_a_failed_check_discards_the_cache_but_not_the_pin(host, small, home):
     with host.connect() as client:
-        model = client.model("small")
+        model = listed_model(client, "small")
         assert any((home / "cache").iterdir())
         host.tap.falsify(lambda rows, _: rows[::-1])
         with pytest.raises(IntegrityError):
             model(torch.randn(4, 6))
-    assert not any((home / "cache").iterdir())
+    assert [path.name for path in (home / "cache").iterdir()] == ["retired"]
     assert any((home / "pins").iterdir())
 
 
 def test_a_changed_root_is_refused_until_it_is_accepted(host, folder, home):
     old = zoo.publish(zoo.small(1), folder / "changing").root.hex()
     with host.connect() as client:
-        assert client.model("changing").root == old
+        assert client.model("changing", root=old).root == old
         new = zoo.publish(zoo.small(2), folder / "changing").root.hex()
         for root in (None, old):
             with pytest.raises(veilmul.ModelChangedError, match=rf"{new}, not {old}.*root=\.\.\."):
                 client.model("changing", root=root)
         assert client.model("changing", root=f" {new.upper()}\n").root == new
         assert client.model("changing").root == new
-        (pin,) = (home / "pins").iterdir()
+        (pin,) = (path for path in (home / "pins").iterdir() if not path.suffix)
         pin.write_bytes(pin.read_bytes()[:-1])
         with pytest.raises(veilmul.ModelChangedError, match="damaged"):
             client.model("changing")
@@ -272,7 +272,7 @@ def test_a_piece_changed_under_the_root(host, small, key, monkeypatch):
     monkeypatch.setattr(service.ModelService, "read", falsified)
     with TappedServer(models=host._settings.models) as liar, liar.connect() as client:
         with pytest.raises(IntegrityError, match=r"does not match the root.*root=\.\.\."):
-            client.model("small")
+            listed_model(client, "small")
         assert client.closed
 
 
@@ -292,9 +292,9 @@ def test_broken_bundles_do_not_stop_the_others(small, folder, tmp_path, caplog):
     (models / "empty").mkdir()
     with TappedServer(models=models) as host, host.connect() as client:
         assert [model.name for model in client.models()] == ["good"]
-        assert client.model("good")(torch.ones(1, 6)).shape == (1, 2)
+        assert listed_model(client, "good")(torch.ones(1, 6)).shape == (1, 2)
         with pytest.raises(InputError, match="no model 'cut'; it has: good"):
-            client.model("cut")
+            listed_model(client, "cut")
     assert sum(record.message == "bundle left out" for record in caplog.records) == 6
 
 
@@ -323,13 +323,13 @@ def test_language_models_from_a_folder(host, folder, tmp_path, kind):
     local.save_pretrained(tmp_path / "checkpoint")
     zoo.publish(huggingface.build(str(tmp_path / "checkpoint")), folder / kind)
     with host.connect(level=1) as client:
-        unchecked = client.model(kind, unchecked=True)
+        unchecked = listed_model(client, kind, unchecked=True)
         at_once = unchecked(ids)
         for bad in ("text", ids[0, 0]):
             with pytest.raises(InputError):
                 unchecked(bad)
     with host.connect() as client:
-        model = client.model(kind)
+        model = listed_model(client, kind)
         for found in (model(ids), at_once):
             assert relative_error(next(iter(found.values())), local(ids)[0].detach()) < 1e-4
         calls = client.stats.calls

@@ -8,7 +8,7 @@ import torch
 
 import veilmul
 from support import zoo
-from support.harness import TappedServer
+from support.harness import TappedServer, listed_model
 from veilmul_common import models_pb2 as pb
 from veilmul_common.models import manifest as manifests
 from veilmul_common.models import recurrent
@@ -45,7 +45,7 @@ def refused(tmp_path, monkeypatch):
         with host, host.connect() as client:
             host.tap.record()
             with pytest.raises(veilmul.UnsafeModelError, match=reason):
-                client.model("bad")
+                listed_model(client, "bad")
             assert not host.tap.products
         assert not (tmp_path / "home" / "pins").exists()
 
@@ -144,7 +144,7 @@ def test_a_tokenizer_that_makes_its_parser_panic(small, tmp_path):
     bundle.write(tmp_path / "bad", replace=False)
     refusal = pytest.raises(veilmul.UnsafeModelError, match="tokenizer is bad: Panic")
     with TappedServer(models=tmp_path) as host, host.connect() as client, refusal:
-        client.model("bad")
+        listed_model(client, "bad")
 
 
 def test_the_list_of_a_huge_matrixs_pieces_counts_as_memory():

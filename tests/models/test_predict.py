@@ -14,7 +14,7 @@ from PIL import Image
 from torch.utils._python_dispatch import TorchDispatchMode
 from typer.testing import CliRunner
 
-from support.harness import TappedServer, forbid_own_pads, uniformity
+from support.harness import TappedServer, forbid_own_pads, listed_root, uniformity
 from support.rig import ROOT
 from veilmul import InputError, IntegrityError
 from veilmul.attention import Classifier, Example, Span
@@ -87,8 +87,12 @@ class Products(TorchDispatchMode):
         return result
 
 
-def predict(host, *arguments):
-    command = ["predict", "--server", host.address, "--insecure", *map(str, arguments)]
+def predict(host, name, *arguments, trusting=True):
+    command = ["predict", name, "--server", host.address, "--insecure", *map(str, arguments)]
+    with host.connect() as client:
+        root = listed_root(client, name)
+    if trusting and root and "--root" not in command:
+        command += ["--root", root]
     return CliRunner().invoke(app, command, catch_exceptions=False)
 
 
@@ -104,6 +108,14 @@ def require_agreement(model, folder, printed):
 @pytest.mark.parametrize("level", range(4))
 def test_masked_predictions_are_the_local_ones(host, folder, text, level):
     done = predict(host, "text", folder / "data.csv", "--json", "--level", level)
+    require_agreement(text, folder, done.stdout)
+
+
+def test_the_command_needs_a_root_once(host, folder, text):
+    with pytest.raises(InputError, match=r"no trusted root.*--root"):
+        predict(host, "text", folder / "data.csv", trusting=False)
+    predict(host, "text", folder / "data.csv")
+    done = predict(host, "text", folder / "data.csv", "--json", trusting=False)
     require_agreement(text, folder, done.stdout)
 
 
@@ -124,7 +136,7 @@ def test_with_a_dealer_the_client_makes_no_product_with_the_weights(
         text.network(**collate([Encoder(text.recipe)(example)]))
     with host.connect(dealer=dealer.address) as client, Products() as remote:
         host.tap.record()
-        Classifier(client, "text").probabilities([example])
+        Classifier(client, "text", root=listed_root(client, "text")).probabilities([example])
     assert (local.count, remote.count) == (2 * 5 + 2, 0)
     # Four matrices a layer, the read-out's adjustment and the head.
     assert len({seen.request.product.matrix for seen in host.tap.products}) == 2 * 4 + 2
@@ -134,7 +146,10 @@ def test_the_server_sees_neither_lengths_nor_marks_nor_the_exact_count(host):
     short = [Example("hi")] * 9
     long = [Example("my card is late jo@example.com again", [Span(0, 7, 0.5)])] * 13
     with host.connect() as client:
-        classifier, calls = Classifier(client, "text", pads="precomputed"), []
+        classifier, calls = (
+            Classifier(client, "text", root=listed_root(client, "text"), pads="precomputed"),
+            [],
+        )
         for examples in (short, long):
             host.tap.record()
             assert len(classifier.probabilities(examples)) == len(examples)
@@ -145,7 +160,7 @@ def test_the_server_sees_neither_lengths_nor_marks_nor_the_exact_count(host):
 
 def test_what_has_the_strongest_mark_is_not_sent_even_unmasked(host):
     with host.connect(level=0) as client:
-        classifier, sent = Classifier(client, "text"), []
+        classifier, sent = Classifier(client, "text", root=listed_root(client, "text")), []
         for secret, strength in (("loan", 1), ("a b c card", 1), ("loan", 0.9)):
             host.tap.record()
             mark = Span(3, 3 + len(secret), strength)

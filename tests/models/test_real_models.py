@@ -9,7 +9,7 @@ from huggingface_hub import hf_hub_download
 from sklearn.datasets import load_sample_images
 
 from support import zoo
-from support.harness import TappedServer, relative_error
+from support.harness import TappedServer, listed_model, relative_error
 from veilmul.bench import networks
 from veilmul_server.plugins import huggingface
 
@@ -140,7 +140,7 @@ def test_hosted_greedy_output_is_the_local_models(name, tmp_path):
         TappedServer(models=tmp_path) as dealer,
         host.connect(dealer=dealer.address, timeout=600) as client,
     ):
-        model, own_tokenizer = client.model("model"), hf.AutoTokenizer.from_pretrained(name)
+        model, own_tokenizer = listed_model(client, "model"), hf.AutoTokenizer.from_pretrained(name)
         for prompt in ("The bank raised its interest rate because", TEXTS[1]):
             ids = model.tokenizer(prompt, return_tensors="pt").input_ids
             assert ids[0].tolist() == own_tokenizer(prompt).input_ids

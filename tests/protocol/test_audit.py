@@ -19,6 +19,7 @@ from veilmul.audit.attempts import FAILS_BELOW, SUCCEEDS_FROM, attack
 from veilmul.audit.findings import Findings
 from veilmul.audit.modes import Claim, Mode, Stage
 from veilmul.audit.pictures import Picture
+from veilmul.audit.published import published_attempts
 from veilmul.audit.tap import Tap
 from veilmul.cli import app
 
@@ -42,6 +43,13 @@ def test_it_notices_a_pad_source_that_repeats_itself(stage, rng, monkeypatch):
     assert max(attack(observe, rng).values()) < FAILS_BELOW
     monkeypatch.setattr("veilmul.secret.entropy.fresh_key", lambda: bytes(32))
     assert attack(observe, rng)["repeated calls"] >= SUCCEEDS_FROM
+
+
+@pytest.mark.slow
+def test_published_outputs_open_the_control_and_not_the_product(stage, rng):
+    *product, control = published_attempts(stage, rng)
+    assert [(outcome.must_resist, outcome.score < 0.1) for outcome in product] == [(True, True)] * 3
+    assert (control.must_resist, control.score > 0.999) == (False, True)
 
 
 def test_it_notices_a_check_that_checks_nothing(stage, rng, monkeypatch):
@@ -87,7 +95,7 @@ def test_a_server_that_refuses_is_named_and_not_the_tap(tmp_path):
 
 def test_a_failed_claim_gives_exit_code_1(server, tmp_path, monkeypatch):
     pictures = [Picture("Original", np.eye(8))] * 2
-    findings = Findings("1", "now", [Claim("<b>private</b>", False)], pictures, [], [])
+    findings = Findings("1", "now", [Claim("<b>private</b>", False)], pictures, [], [], [])
     monkeypatch.setattr("veilmul.audit.findings.run_audit", lambda *_: findings)
     assert audit(server, tmp_path).exit_code == 1
     assert "FAILS</span>: &lt;b&gt;private" in (tmp_path / "report.html").read_text()

@@ -73,6 +73,22 @@ def test_a_lying_dealer(server, dealer, rng, level, byte):
         assert client.closed
 
 
+@pytest.mark.parametrize("level", [2, 3])
+@pytest.mark.parametrize("kind", ["matrix", "convolution"])
+def test_a_dealers_reply_is_checked_before_any_row_is_masked_with_it(server, dealer, level, kind):
+    layer = nn.Linear(4, 5) if kind == "matrix" else nn.Conv2d(4, 6, 3, groups=2)
+    for byte in range(5):
+        dealer.tap.falsify(
+            lambda rows, _, byte=byte: rows ^ (np.arange(rows.shape[1]) == byte) * np.uint8(0x80)
+        )
+        with server.connect(level=level, dealer=dealer.address) as client:
+            remote = client.offload(layer.eval(), placement="all", hide=kind == "matrix")
+            server.tap.record()
+            with pytest.raises(veilmul.IntegrityError):
+                remote(torch.ones(1, 4, 4, 4))
+        assert server.tap.products == []
+
+
 def test_pads_are_fetched_ahead_of_need(server, dealer, rng):
     with server.connect(level=2, dealer=dealer.address) as client:
         matrix = client.upload(gaussian(rng, 5, 8))

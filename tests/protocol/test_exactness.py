@@ -1,38 +1,42 @@
 """Results equal a big-integer reference, bit for bit."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support import reference
-from support.harness import MODES, TappedServer, shared_engine
-from veilmul.core import upload
+from support import harness, reference
+from support.harness import TappedServer, gaussian, shared_engine
+from veilmul_common.protocol import balance
 from veilmul_common.protocol.params import RING_DEGREE as N
 from veilmul_server.engine.limbs import FLOAT64, LimbEngine
 
+MODES = [*harness.MODES, (2, "dealer"), (3, "dealer")]
+
+
+@pytest.fixture(scope="module")
+def dealer():
+    with TappedServer() as dealer:
+        yield dealer
+
 
 @pytest.fixture
-def check(server, monkeypatch):
-    uploads, encode_matrix = [], upload.encode_matrix
-
-    def spy(*arguments, **options):
-        codec, integers = encode_matrix(*arguments, **options)
-        uploads.append((codec.factors, list(integers)))
-        return codec, integers
-
-    monkeypatch.setattr(upload, "encode_matrix", spy)
-
+def check(server, dealer):
     def check(w, batches, level, pads, precision="standard"):
-        with server.connect(level=level) as client:
+        factors = balance.column_factors(w)
+        with server.connect(level=level, dealer=dealer.address) as client:
             matrix = client.upload(w, pads=pads, precision=precision)
-            factors, integers = uploads.pop()
-            noisy = integers if level == 3 else None
             for x in batches:
-                wanted = reference.product(w, x, factors, high=precision == "high", noisy=noisy)
+                wanted = reference.product(w, x, factors, high=precision == "high")
                 np.testing.assert_array_equal(matrix(x), wanted, strict=True)
 
     return check
+
+
+def slow_if(condition):
+    return [pytest.mark.slow] if condition else []
 
 
 def away_from_zero(rng, *shape):
@@ -48,8 +52,14 @@ def test_row_counts_around_the_ring_degree(check, rng, level, pads):
     check(away_from_zero(rng, 3, 5), [away_from_zero(rng, n, 5) for n in SIZES], level, pads)
 
 
-@pytest.mark.parametrize(("level", "pads"), MODES)
-@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize(
+    ("level", "pads", "size"),
+    [
+        pytest.param(*mode, size, marks=slow_if(mode == (3, "lattice") and size not in (1, N + 1)))
+        for mode in MODES
+        for size in SIZES
+    ],
+)
 def test_output_counts_around_the_ring_degree(check, rng, level, pads, size):
     check(away_from_zero(rng, size, 5), [away_from_zero(rng, 3, 5)], level, pads)
 
@@ -58,7 +68,7 @@ def test_output_counts_around_the_ring_degree(check, rng, level, pads, size):
     ("level", "pads", "size"),
     [
         # A hidden matrix's hint is a product of 4096 × 4096 × inputs full words.
-        pytest.param(*mode, size, marks=[pytest.mark.slow] * (mode == (3, "lattice") and size > 1))
+        pytest.param(*mode, size, marks=slow_if(mode == (3, "lattice") and size > 1))
         for mode in MODES
         for size in SIZES
     ],
@@ -94,31 +104,32 @@ def test_any_shape_and_scale(check, mode, precision, shape, spread, seed):
     check(w / units, [x * units], *mode, precision)
 
 
-def test_same_bits_at_levels_0_to_2_on_any_engine_in_any_batch_and_layout(server, rng):
-    w, x = rng.standard_normal((50, 70)), rng.standard_normal((33, 70))
+def test_same_bits_at_every_level_on_any_engine_in_any_batch_and_layout(server, dealer, rng):
+    w, x = gaussian(rng, 50, 70), rng.standard_normal((33, 70))
     results = []
     with TappedServer(LimbEngine(shared_engine()._device, FLOAT64)) as other:
-        for host in (server, other):
-            for level, pads in MODES[:4]:
-                with host.connect(level=level) as client:
-                    results.append(client.upload(w, pads=pads)(x))
-                    matrix = client.upload(np.asfortranarray(w), pads=pads)
-                    results.append(np.array([matrix(row) for row in np.asfortranarray(x)]))
+        for host, (level, pads) in itertools.product((server, other), MODES):
+            with host.connect(level=level, dealer=dealer.address) as client:
+                matrix = client.upload(w if host is server else np.asfortranarray(w), pads=pads)
+                results.append(matrix(x))
+                results.append(np.array([matrix(row) for row in np.asfortranarray(x)]))
     assert len({result.tobytes() for result in results}) == 1
 
 
-def test_a_hidden_matrix_keeps_its_bits_for_the_life_of_the_upload(server, rng):
+def test_a_hidden_matrix_has_the_same_bits_on_every_upload_and_under_every_key(server, rng):
     w, x = rng.standard_normal((20, 70)), rng.standard_normal((9, 70))
-    with server.connect() as client:
+    with server.connect() as client, server.connect(key=bytes(32)) as other:
         matrix = client.upload(w)
         first = matrix(x)
         server.store.expire(0)
         assert np.array_equal(matrix(x[::-1])[::-1], first)
-        assert not np.array_equal(client.upload(w)(x), first)
+        assert np.array_equal(client.upload(w)(x), first)
+        assert np.array_equal(other.upload(w)(x), first)
 
 
-def test_matrices_of_many_widths_share_the_public_polynomials(server, rng):
-    with server.connect(level=2) as client, server.connect(level=0) as plain:
+@pytest.mark.parametrize("level", [2, pytest.param(3, marks=pytest.mark.slow)])
+def test_matrices_of_many_widths_share_the_public_polynomials(server, rng, level):
+    with server.connect(level=level) as client, server.connect(level=0) as plain:
         kept = []
         for inputs in (20, 75, 9, 200, 76):
             w, x = rng.standard_normal((3, inputs)), rng.standard_normal((20, inputs))

@@ -1,6 +1,7 @@
 """A lying server gets IntegrityError, and the caller gets no value."""
 
 import gc
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,13 +9,18 @@ import numpy as np
 import pytest
 
 from support.harness import MODES, gaussian
+from support.rig import until
 from veilmul import IntegrityError
-from veilmul.secret.freivalds import Check
+from veilmul.client import session_of
+from veilmul.secret.freivalds import Check, StackCheck
 from veilmul_common import veilmul_pb2 as pb
 from veilmul_common.protocol import wire
+from veilmul_common.protocol.keystream import Keystream
 from veilmul_common.protocol.params import RING_DEGREE
 from veilmul_common.ring import polynomials as ring
 
+slow = pytest.mark.slow
+WIDE_PLACES = [8 * byte + byte % 8 for byte in range(11)]  # a bit in every byte of a wide word
 every_mode = pytest.mark.parametrize(("level", "pads"), MODES)
 
 
@@ -55,9 +61,12 @@ def flip(bit):
     [
         (0, "auto", range(40)),
         (2, "precomputed", range(40)),
-        (2, "lattice", range(8, 48)),  # the eight below are guard bits, which are rounded away
+        (2, "lattice", range(2, 40)),  # the two below are guard bits, which are rounded away
         (3, "precomputed", range(64)),
-        (3, "lattice", [0, 26, 63]),
+        (3, "lattice", [0, 87]),
+        pytest.param(
+            3, "lattice", [*WIDE_PLACES, *(5 * 88 + bit for bit in WIDE_PLACES)], marks=slow
+        ),
         (3, "precomputed", [5 * 64, 5 * 64 + 63, (5 + RING_DEGREE) * 64 - 1]),  # the lower stack
     ],
 )
@@ -111,9 +120,9 @@ def use_another_matrix(server, other_id):
     server.tap.on_request = swap
 
 
-def upload_decoy(server, client, w):
+def upload_decoy(server, client, w, pads):
     server.tap.record()
-    decoy = client.upload(w, pads="precomputed")
+    decoy = client.upload(w + np.eye(5, 12, dtype=np.float32) / 100, pads=pads)
     decoy(np.ones(w.shape[1]))
     return decoy, server.tap.products[-1].request.product.matrix
 
@@ -124,7 +133,7 @@ def test_another_matrix(server, caught, w, level, pads, zeros):
     if zeros and level < 2:
         pytest.skip("without pads, zeros are the right answer for any matrix")
     with server.connect(level=level) as other:
-        _decoy, other_id = upload_decoy(server, other, w + np.eye(5, 12, dtype=np.float32) / 100)
+        _decoy, other_id = upload_decoy(server, other, w, pads)
         x = np.zeros((4, 12)) if zeros else None
         caught(level, pads, lambda: use_another_matrix(server, other_id), x)
 
@@ -133,18 +142,42 @@ def test_another_matrix(server, caught, w, level, pads, zeros):
 def test_one_wrong_matrix_for_both_hint_and_products(server, w, level):
     """It would pass on all-zero inputs, and so tell the server that they were zero."""
     with server.connect(level=level) as other, server.connect(level=level) as client:
-        _decoy, other_id = upload_decoy(server, other, w + np.eye(5, 12, dtype=np.float32) / 100)
+        _decoy, other_id = upload_decoy(server, other, w, "lattice")
         use_another_matrix(server, other_id)
         with pytest.raises(IntegrityError):
             client.upload(w, pads="lattice")(np.zeros(12))
 
 
-@pytest.mark.parametrize("level", [2, 3])
-@pytest.mark.parametrize("bit", [0, 30, 63])
-def test_a_false_hint(server, w, level, bit):
-    server.tap.falsify(flip(bit))
-    with server.connect(level=level) as client, pytest.raises(IntegrityError):
-        client.upload(w, pads="lattice")
+@pytest.mark.parametrize(
+    ("level", "bits"),
+    [
+        (2, range(7, 64, 8)),
+        (3, [*WIDE_PLACES, 87]),
+        (3, [5 * 88 + bit for bit in (*WIDE_PLACES, 87)]),  # the lower stack
+    ],
+)
+def test_a_false_hint(server, w, level, bits):
+    for bit in bits:
+        server.tap.falsify(flip(bit))
+        with server.connect(level=level) as client, pytest.raises(IntegrityError):
+            client.upload(w, pads="lattice")
+
+
+@pytest.mark.parametrize("width", [8, 11])
+def test_a_stacks_check_misses_no_single_wrong_bit(rng, width):
+    stack, sent = rng.integers(0, 256, (2, 3, 3, width), np.uint8)
+    a, b = ([[int.from_bytes(x, "little") for x in row] for row in m] for m in (stack, sent))
+    words = (np.array(b, object) @ np.array(a, object).T % 256**width).ravel()
+    reply = np.array([[*word.to_bytes(width, "little")] for word in words], np.uint8).reshape(3, -1)
+    for bit in range(8 * reply.shape[1]):
+        check = StackCheck(3, 3, width)
+        check.absorb(stack[:2].reshape(2, -1), 0, 0)
+        check.absorb(stack[2:].reshape(1, -1), 2, 0)
+        expected, false = check.expect(sent.reshape(3, -1)), reply.copy()
+        check.verified(reply, expected)
+        flip(bit)(false, None)
+        with pytest.raises(IntegrityError):
+            check.verified(false, expected)
 
 
 def test_full_words_need_the_odd_vector(rng):
@@ -157,7 +190,7 @@ def test_full_words_need_the_odd_vector(rng):
         check = Check(3, 3, **kind)
         check.absorb(w)
         try:
-            check.verify(y, check.expect(x), "a hint")
+            check.verify(x, y, 64, "a hint")
         except IntegrityError:
             return False
         return True
@@ -168,8 +201,9 @@ def test_full_words_need_the_odd_vector(rng):
 
 def test_a_ciphertext_column_added_to_a_reply_never_meets_the_key(server, caught, monkeypatch):
     def lie():
-        parts = [part.values.view("u8").reshape(-1, 12) for part in uploaded[-2:]]
-        column = np.vstack(parts)[:, 0]
+        top, bottom = uploaded[-2:]
+        uniform = Keystream(bottom.request.part.seed).words(RING_DEGREE, 12)
+        column = np.vstack([top.values.view("u8").reshape(-1, 12), uniform])[:, 0]
         server.tap.falsify(lambda rows, _: (rows.view("u8") + column).view("u1"))
         monkeypatch.setattr(ring, "subtract_products", None)
 
@@ -218,6 +252,36 @@ def test_a_failed_check_ends_everything_for_every_thread(server, rng, w):
     gc.collect()
     assert [secret() for secret in secrets] == [None, None]
     assert all(stored._spool.closed for stored in bystander._remote._stored)
+
+
+def test_a_failed_check_stops_every_stream_before_the_server_is_told_anything(server, rng, w):
+    """The server holds up `Release`, and meanwhile counts what another thread still sends."""
+    client, late = server.connect(level=2), []
+    victim, busy = client.upload(w), client.upload(gaussian(rng, 7, 9))
+    link, x = session_of(client).link, gaussian(rng, 1, 9)
+    call = link.call
+
+    def held(*arguments):
+        time.sleep(0.1)  # for what was already on its way
+        server.tap.record()
+        time.sleep(0.3)
+        late.extend(server.tap.seen)
+        return call(*arguments)
+
+    def keep_calling():
+        while True:
+            busy(x)
+
+    link.call = held
+    server.tap.falsify(lambda rows, seen: flip(3)(rows, seen) if len(rows) == 4 else None)
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(keep_calling)
+        until(lambda: client.stats.calls > 10)
+        with pytest.raises(IntegrityError):
+            victim(gaussian(rng, 4, 12))
+        assert isinstance(other.exception(), IntegrityError)
+    assert server.tap.recording
+    assert late == []
 
 
 def test_a_server_that_always_claims_to_have_lost_the_matrix_cannot_hold_a_call(server, w):

@@ -1,18 +1,22 @@
 """The client's kernels and the framing, each against plain arithmetic."""
 
+import math
+import runpy
+
 import numpy as np
 import pytest
 from google.protobuf.message import DecodeError
 from hypothesis import given
 from hypothesis import strategies as st
 
+from support.rig import ROOT
 from veilmul.secret import entropy
 from veilmul_common import veilmul_pb2 as pb
 from veilmul_common.jit.lanes import aligned_empty
 from veilmul_common.protocol import params, wire, words
 from veilmul_common.protocol.keystream import Keystream
 from veilmul_common.protocol.params import RING_DEGREE as N
-from veilmul_common.ring import matrices
+from veilmul_common.ring import matrices, wide
 from veilmul_common.ring import polynomials as ring
 
 
@@ -37,22 +41,76 @@ def test_ring_products(rng, rows, limbs, limit):
         assert np.abs((out[:, column] - wanted).view(np.int64)).max() <= limit
 
 
-@pytest.mark.parametrize("set_of", [params.VISIBLE, params.VISIBLE_LATTICE, params.HIDDEN])
-def test_the_parameters_leave_room_at_the_widest(set_of):
-    root = params.MAX_FEATURES**0.5
-    noise = params.NOISE_BITS * (set_of is params.HIDDEN)
-    matrix_norm = set_of.matrix_norm + (0.5 + noise) * root
-    assert matrix_norm * (set_of.input_norm + 0.5 * root) < 2 ** (set_of.plain_bits - 1)
-    if set_of.guard_bits:
-        deviation = np.hypot(matrix_norm * params.NOISE_DEVIATION, 2**18)  # with the FFTs' error
-        assert 2 ** (set_of.guard_bits - 1) > 11 * deviation
+def numbers(raw, width):
+    """Rows of bytes as Python's integers."""
+    words = raw.reshape(len(raw), -1, width)
+    return np.array([[int.from_bytes(word, "little") for word in row] for row in words], object)
+
+
+def random_bytes(rng, rows, columns, width):
+    raw = rng.integers(0, 256, (rows, columns * width), np.uint8)
+    raw[0, :width], raw[-1, -width:] = 0xFF, 0
+    return raw
+
+
+@pytest.mark.parametrize("rows", [16, 512, N])
+def test_ring_products_of_wide_words_with_noise(rng, rows):
+    raw, secret = random_bytes(rng, N, 11, 11), entropy.ternary()
+    polynomials = ring.Polynomials(11, ring.WIDE)
+    polynomials.fill_from_bytes(0, raw)
+    polynomials.transform()
+    lows, tops = aligned_empty((2, rows, 48), np.uint64)
+    spectrum = ring.ternary_spectrum(secret)
+    polynomials.multiply(spectrum, tops, lows=lows, noise=lambda n: np.full(n, -21, np.int8))
+    found = numbers(wide.pack(wide.WideWords(lows[:, :11], tops[:, :11])), 11)
+    for column in (0, 10):
+        words = numbers(raw, 11)[:, column]
+        parts = ((words >> shift) % 2**44 for shift in (0, 44))
+        low, high = (negacyclic(p.astype(np.uint64), secret).view(np.int64) for p in parts)
+        wanted = (low.astype(object) + (high.astype(object) << 44) - 21) % 2**88
+        assert found[:, column].tolist() == wanted[:: N // rows].tolist()
+
+
+@pytest.mark.parametrize("width", [8, 11])
+@pytest.mark.parametrize("columns", [1, 513, 1100])
+def test_wide_sums_and_products(rng, width, columns):
+    raw, vectors = random_bytes(rng, 3, columns, width), random_bytes(rng, 2, columns, 11)
+    words, factor = numbers(raw, width) << (88 - 8 * width), 3**55
+    scaled = np.empty((3, columns), np.uint64)
+    sums = wide.project_rows(raw, width, wide.unpack(vectors, 11), wide.halves(factor), scaled)
+    found = sums[..., 0].astype(object) + (sums[..., 1].astype(object) << 24)
+    assert found.tolist() == (words @ numbers(vectors, 11).T % 2**88).tolist()
+    assert scaled.tolist() == (words * factor % 2**88 >> 24).tolist()
+    vectors = random_bytes(rng, 2, 4, 11)
+    lows, tops = wide.combine_rows(wide.unpack(vectors, 11), 1, raw, width).astype(object)
+    assert (lows + (tops << 24)).tolist() == (numbers(vectors, 11)[:, 1:] @ words % 2**88).tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "deviations"), [("VISIBLE_LATTICE", 34), ("HIDDEN", 19), ("HIDDEN_LATTICE", 10.2)]
+)
+def test_the_parameters_leave_room_at_the_widest(name, deviations):
+    layout, rounding = getattr(params, name), 0.5 * params.MAX_FEATURES**0.5
+    w, x = params.MATRIX_NORM + rounding, params.INPUT_NORM + rounding
+    assert w * x < 2 ** (layout.plain_bits - 1)
+    g, h, sigma = layout.input_guard_bits, layout.matrix_guard_bits, params.NOISE_DEVIATION
+    of_pads, of_matrix = (w * sigma * 2**h if g else 0), (x * sigma * 2**g if h else 0)
+    of_ffts = 2**18 * 2 ** (layout.word_bits - 64)
+    cut = 2 ** (layout.word_bits - 8 * layout.reply_bytes - 1)
+    assert 2 ** (g + h - 1) - cut > deviations * math.hypot(of_pads, of_matrix, of_ffts)
 
 
 def test_the_clients_own_product_is_exact_at_the_widest():
-    matrix = np.full((1, params.MAX_FEATURES), 853, np.int32)  # a hidden row's largest sum
+    matrix = np.full((1, params.MAX_FEATURES), 208, np.int32)  # a row's largest sum
     values = np.full((1, params.MAX_FEATURES), 2**64 - 1, np.uint64)
     out = matrices.multiply(matrix, values, 64)
-    assert int(out[0, 0]) == -853 * params.MAX_FEATURES % 2**64
+    assert int(out[0, 0]) == -208 * params.MAX_FEATURES % 2**64
+
+
+def test_the_threat_models_estimates_are_those_of_the_parameters():
+    table_row = runpy.run_path(str(ROOT / "scripts" / "security.py"))["table_row"]
+    for layout in (params.VISIBLE_LATTICE, params.HIDDEN_LATTICE):
+        assert table_row(layout.word_bits) in (ROOT / "docs" / "threat-model.md").read_text()
 
 
 @given(st.lists(st.integers(0, 2**64 - 1), min_size=1, max_size=40), st.integers(1, 8))

@@ -82,7 +82,7 @@ def numbered_stock(sizes):
         pads.inputs[:, 0] = pads.outputs[:, 0] = [next(numbers) for _ in range(pads.rows)]
 
     for rows in sizes:
-        stock.make(number, Pads(*np.empty((2, rows, 1), np.uint64)))
+        stock.make(number, Pads(*np.empty((3, rows, 1), np.uint64)))
     return stock
 
 
@@ -91,7 +91,9 @@ def test_each_pad_leaves_a_stock_once_and_with_its_product(rng):
     stock = numbered_stock(sizes)
     with ThreadPoolExecutor(8) as threads:
         taken = list(threads.map(stock.take, sizes[::-1]))
-    inputs, outputs = (np.concatenate(side).ravel().tolist() for side in zip(*taken, strict=True))
+    inputs, outputs, _ = (
+        np.concatenate(side).ravel().tolist() for side in zip(*taken, strict=True)
+    )
     assert inputs == outputs
     assert (sorted(inputs), stock.rows) == (list(range(sizes.sum())), 0)
 

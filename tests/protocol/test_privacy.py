@@ -18,10 +18,12 @@ from support.harness import (
     sent_words,
     uniformity,
 )
-from veilmul.core import upload
+from veilmul.accuracy.resolution import LossWatch
 from veilmul.secret import entropy
+from veilmul.secret.keys import Keys
+from veilmul.secret.matrices import MatrixSecrets
 from veilmul_common import veilmul_pb2 as pb
-from veilmul_common.protocol.params import HIDDEN
+from veilmul_common.protocol.params import HIDDEN, HIDDEN_LATTICE
 from veilmul_common.protocol.shapes import bucket
 from veilmul_server.errors import Overloaded
 
@@ -62,7 +64,9 @@ def test_inputs_look_uniform_and_differ_on_each_call(server, rng, level, pads, v
     words = np.vstack(list(sent_words(server.tap.products)))
     width = server.tap.products[0].request.product.word_bytes
     for view in (words, words[:256] - words[256:], np.diff(words, axis=0), np.diff(words, axis=1)):
-        assert uniformity(view.copy().view("u1").reshape(-1, 8)[:, 8 - width :]) < UNIFORM
+        assert uniformity(view.copy().view("u1").reshape(-1, 8)[:, -width:]) < UNIFORM
+    sent = np.concatenate([seen.values for seen in server.tap.products])
+    assert uniformity(sent.reshape(-1, width)) < UNIFORM
 
 
 def test_the_uniformity_test_fails_on_unmasked_inputs(server, rng):
@@ -72,19 +76,22 @@ def test_the_uniformity_test_fails_on_unmasked_inputs(server, rng):
     assert uniformity(server.tap.products[0].values.reshape(-1, 5)) > 100
 
 
-def test_lattice_pads_carry_fresh_noise_of_the_right_size(server, rng, monkeypatch):
+@pytest.mark.parametrize("level", [2, pytest.param(3, marks=pytest.mark.slow)])
+def test_lattice_pads_carry_fresh_noise_of_the_right_size(server, rng, monkeypatch, level):
     """With one secret forced on two blocks, what differs between them is the noise alone."""
     secret = entropy.ternary()
     monkeypatch.setattr(entropy, "ternary", lambda: secret)
-    with server.connect(level=2) as client:
+    with server.connect(level=level) as client:
         matrix = client.upload(gaussian(rng, 3, 300), pads="lattice")
         server.tap.record()
         for _ in range(2):
             matrix.prepare(4096)
-            for _ in range(16):
-                matrix(np.zeros((256, 300)))
-    first, second = np.split(np.vstack(list(sent_words(server.tap.products))), 2)
-    difference = (first - second).view(np.int64)
+            for _ in range(128):  # each one message, so that they arrive in order
+                matrix(np.zeros((32, 300)))
+    sent = np.concatenate([seen.values for seen in server.tap.products]).reshape(2, 4096, 300, -1)
+    first, second = sent[..., :8].copy().view("u8")[..., 0]
+    unscale = pow(Keys.load(None).alpha, -1, 2**64) if level == 3 else 1
+    difference = ((first - second) * np.uint64(unscale)).view(np.int64)
     np.testing.assert_allclose(difference.std(axis=0), np.sqrt(21), rtol=0.08)
     assert np.abs(np.corrcoef(difference.T) - np.eye(300)).max() < 0.12
 
@@ -111,12 +118,53 @@ def test_a_hidden_matrix_looks_uniform_and_differs_on_each_upload(server, w):
         assert uniformity(view.view("u1").reshape(-1, 8)) < UNIFORM
 
 
-def test_every_encryption_draws_fresh_noise(rng):
-    w, params = rng.standard_normal((200, 100)), HIDDEN
-    first, second = (
-        upload.encode_matrix(w, np.ones(100), params, hidden=True, high=False)[1][0] for _ in "12"
+@pytest.mark.parametrize("params", [HIDDEN, HIDDEN_LATTICE], ids=["64 bits", "88 bits"])
+def test_every_encryption_draws_fresh_noise_and_a_fresh_seed(monkeypatch, params):
+    """With S forced to zero, the ciphertext of zeros is the noise alone."""
+    monkeypatch.setattr(entropy, "ternary", lambda: np.zeros(4096, np.int8))
+    noises, seeds = [], set()
+    for _ in range(2):
+        secrets = MatrixSecrets(500, 64, 1, params, for_pads=False)
+        blocks = list(secrets.upload(np.zeros((500, 64), np.int32), keep=False))
+        raw = np.concatenate([block.values for block in blocks]).reshape(-1, params.word_bytes)
+        noises.append(raw[:, :8].copy().view(np.int64))
+        seeds |= {block.seed for block in blocks if block.seed}
+    assert (noises[0] - noises[1]).std() == pytest.approx(np.sqrt(21), rel=0.05)
+    assert len(seeds) == 4
+
+
+def test_public_randomness_travels_as_seeds_that_make_no_secret(server, rng, monkeypatch):
+    drawn, fresh_key = [], entropy.fresh_key
+    monkeypatch.setattr(entropy, "fresh_key", lambda: drawn.append(fresh_key()) or drawn[-1])
+    server.tap.record()
+    with server.connect() as client:
+        client.upload(gaussian(rng, 40, 70), pads="lattice")
+    assert sum(seen.values.size for seen in server.tap.seen) == 40 * 70 * 11
+    assert (
+        uniformity(np.concatenate([part.values for part in server.tap.parts]).reshape(-1, 11))
+        < UNIFORM
     )
-    assert (first - second).std() == pytest.approx(np.sqrt(21), rel=0.05)
+    seeds = {seen.request.part.seed for seen in server.tap.parts} - {b""}
+    seeds |= {seen.request.product.seeded.seed for seen in server.tap.products}
+    received = b"".join(server.tap.everything)
+    assert {key for key in drawn if key in received} == seeds
+    assert len(seeds) == 4  # for three panels of A, and for a
+
+
+def test_outputs_are_mended_only_after_the_last_reply(server, rng, monkeypatch):
+    """How long that takes depends on the data, which pauses between chunks would show."""
+    requests_by_then, inspect = [], LossWatch.inspect
+    monkeypatch.setattr(
+        LossWatch,
+        "inspect",
+        lambda *a: requests_by_then.append(len(server.tap.seen)) or inspect(*a),
+    )
+    with server.connect(level=2) as client:
+        matrix = client.upload(np.eye(64, dtype="f4"))
+        server.tap.record()
+        matrix(gaussian(rng, 200_000, 64))
+    assert len(server.tap.seen) > 16
+    assert set(requests_by_then) == {len(server.tap.seen)}
 
 
 def test_a_lost_matrix_is_restored_from_the_same_ciphertext(server, rng):

@@ -9,11 +9,11 @@ from typer.testing import CliRunner
 
 import veilmul
 from support import zoo
-from support.harness import TappedServer
+from support.harness import MODES, TappedServer, listed_root
 from support.rig import ROOT
 from veilmul.attention import Classifier, Example
 from veilmul.cli import app
-from veilmul.hosted.pins import Pin
+from veilmul.hosted.pins import Trust
 from veilmul.secret.keys import Keys
 from veilmul_common.merkle import MerkleTree
 from veilmul_common.protocol import fixedpoint, wire
@@ -23,6 +23,7 @@ from veilmul_server.plugins import find_plugin
 
 V1 = ROOT / "tests" / "vectors" / "v1"
 VECTORS = json.loads((V1 / "vectors.json").read_text())
+VERSION_2 = json.loads((V1.with_name("v2") / "vectors.json").read_text())
 
 
 @pytest.fixture
@@ -30,14 +31,14 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("VEILMUL_HOME", str(shutil.copytree(V1 / "home", tmp_path / "home")))
 
 
-@pytest.mark.parametrize("case", VECTORS["fixed_point"])
+@pytest.mark.parametrize("case", VECTORS["fixed_point"] + VERSION_2["fixed_point"])
 def test_fixed_point(case):
     encoded = fixedpoint.encode(np.array([case["row"]], float), np.ones(3), case["norm"])
     assert (encoded.values[0].tolist(), encoded.units[0].hex()) == (case["integers"], case["unit"])
 
 
 def test_the_client_sends_these_bytes(server):
-    case = VECTORS["wire"]
+    case = VERSION_2["wire"]
     server.tap.record()
     with server.connect(level=0) as client:
         y = client.upload(case["w"], precision="standard", input_scale=1)(case["x"])
@@ -47,8 +48,19 @@ def test_the_client_sends_these_bytes(server):
     assert y.tolist() == case["y"]
 
 
-def test_the_server_answers_these_bytes(server):
-    exchanges = VECTORS["wire"]["exchanges"]
+@pytest.mark.parametrize(("level", "pads"), MODES)
+def test_every_mode_gives_these_bits(server, level, pads):
+    case = VERSION_2["wire"]
+    with server.connect(level=level) as client:
+        matrix = client.upload(case["w"], pads=pads, precision="standard", input_scale=1)
+        assert matrix(case["x"]).tolist() == case["y"]
+
+
+@pytest.mark.parametrize(
+    "case", [VECTORS["wire"], VERSION_2["wire"], VERSION_2["seeds"]], ids=["1", "2", "seeds"]
+)
+def test_the_server_answers_these_bytes(server, case):
+    exchanges = case["exchanges"]
     with veilmul.Endpoint(server.address, insecure=True).open() as channel:
         compute = channel.stream_stream(f"/{wire.SERVICE}/Compute")
         replies = compute(bytes.fromhex(exchange["request"]) for exchange in exchanges)
@@ -78,9 +90,10 @@ def test_the_key_file(home):
 
 def test_the_pin(home):
     case = VECTORS["model"]
-    pin = Pin(Keys.load(None), case["name"], case["address"], lasting=True)
+    pin = Trust(Keys.load(None), case["name"], case["address"], level=3)
     with pytest.raises(veilmul.ModelChangedError, match=f"not {case['root']}"):
         pin.require("0" * 64, None)
+    pin.require(case["root"], None)
 
 
 def test_the_bundle_and_its_cache(home):
@@ -110,7 +123,7 @@ def test_the_checkpoint_and_its_recipe(home, tmp_path, plugin):
     case, checkpoint = VECTORS["attention"], V1 / "attention" / "checkpoint.safetensors"
     zoo.publish(find_plugin(plugin)(str(checkpoint)), tmp_path / "models" / "tickets")
     with TappedServer(models=tmp_path / "models") as host, host.connect() as client:
-        model = Classifier(client, "tickets")
+        model = Classifier(client, "tickets", root=listed_root(client, "tickets"))
         found = model.probabilities([Example(case["text"])])[0]
     assert model.recipe.data_root == case["data_root"]
     np.testing.assert_allclose(found, case["probabilities"], atol=1e-4)

@@ -132,6 +132,6 @@ def test_grpcurl_finds_and_calls_the_services(live):
     assert {"grpc.health.v1.Health", "veilmul.v1.Veilmul"} < set(services)
     for service in services:
         assert "rpc " in run(*known, "describe", service).stdout
-    assert json.loads(run(*known, "veilmul.v1.Veilmul/Describe").stdout)["protocol"] == 1
+    assert json.loads(run(*known, "veilmul.v1.Veilmul/Describe").stdout)["protocol"] == 2
     for reach in (known, (grpcurl, "-plaintext", live.health)):
         assert json.loads(run(*reach, "grpc.health.v1.Health/Check").stdout)["status"] == "SERVING"

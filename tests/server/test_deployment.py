@@ -16,7 +16,7 @@ import yaml
 
 import veilmul
 from support import zoo
-from support.harness import relative_error
+from support.harness import listed_model, relative_error
 from support.rig import BIN, ROOT, Process, free_port, run, tool
 from veilmul_server.settings import ServerSettings
 
@@ -168,7 +168,8 @@ def test_the_images_own_commands_install_start_and_check_a_server(tmp_path):
             x, local = torch.ones(2, 6), zoo.small().module.requires_grad_(False)
             for unchecked in (False, True):
                 assert (
-                    relative_error(client.model("small", unchecked=unchecked)(x), local(x)) < 1e-3
+                    relative_error(listed_model(client, "small", unchecked=unchecked)(x), local(x))
+                    < 1e-3
                 )
         server.popen.send_signal(signal.SIGTERM)
         assert server.wait() == 0

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from support.harness import MODES, TappedServer, gaussian, relative_error
 from support.rig import ROOT, run
+from veilmul import VeilmulError
 from veilmul_server.engine import selftest
 from veilmul_server.engine.limbs import FLOAT64, INT8, LimbEngine, LimbProduct
 
@@ -107,6 +108,42 @@ def test_the_largest_limbs_past_the_width_at_which_int32_wraps(engine):
     assert_exact(engine, both.view(np.int64), 8, both, 8, 8)
 
 
+def numbers(raw):
+    return np.array([[int.from_bytes(word, "little") for word in row] for row in raw], object)
+
+
+def assert_exact_on_wide_words(engine, matrix, values, reply_bytes=11):
+    found = engine.multiply(engine.load(matrix), values, reply_bytes)
+    wanted = numbers(values) @ numbers(matrix).T % 2**88 >> 8 * (11 - reply_bytes)
+    assert numbers(found).tolist() == wanted.tolist()
+
+
+@given(
+    shape=st.tuples(st.integers(1, 40), st.integers(1, 70), st.integers(1, 20)),
+    choices=st.sampled_from([range(256), [0, 0x7F, 0x80, 0xFF], [0x7F, 0x80]]),  # long carries
+    reply_bytes=st.sampled_from([8, 11]),
+    seed=st.integers(0, 2**32),
+)
+def test_wide_words_of_any_shape(engine, shape, choices, reply_bytes, seed):
+    rng, (outputs, inputs, rows) = np.random.default_rng(seed), shape
+    matrix, values = (
+        rng.choice(choices, (n, inputs, 11)).astype(np.uint8) for n in (outputs, rows)
+    )
+    assert_exact_on_wide_words(engine, matrix, values, reply_bytes)
+
+
+def test_the_largest_wide_limbs_past_the_width_at_which_int32_wraps(engine):
+    both = np.full((4, 2 * 18_720 + 8, 11), 0x7F, np.uint8)
+    both[1, :, 0], both[2], both[3, :, ::2] = 0x80, 0xFF, 0xFF
+    assert_exact_on_wide_words(engine, both, both)
+
+
+def test_a_wrong_wide_product_is_found_at_start_up(monkeypatch):
+    monkeypatch.setattr("veilmul_server.engine.wide.WideSum.carry", lambda _: None)
+    with pytest.raises(VeilmulError, match="wrong products"):
+        selftest.choose_engine("cpu")
+
+
 def test_the_start_up_test_passes(engine):
     assert selftest._is_exact(engine)
 
@@ -187,7 +224,7 @@ def test_a_gpu_server_uses_int8_and_gives_the_cpus_bits(device, rng):
             with gpu.connect(level=level) as client:
                 found = client.upload(w, pads=pads)(torch.tensor(x, device=device))
             assert found.is_cuda
-            assert relative_error(found.cpu(), wanted) <= (3e-4 if level == 3 else 0)
+            assert relative_error(found.cpu(), wanted) == 0
 
 
 @pytest.mark.parametrize("device", [pytest.param("cuda", marks=needs_gpu)])

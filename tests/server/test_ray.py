@@ -17,7 +17,14 @@ import pytest
 import torch
 
 from support import zoo
-from support.harness import MODES, TappedServer, gaussian, relative_error, shared_engine
+from support.harness import (
+    MODES,
+    TappedServer,
+    gaussian,
+    listed_model,
+    relative_error,
+    shared_engine,
+)
 from support.rig import BIN, PATIENCE, Deployment, HeldRows, run, until
 from veilmul_common.protocol.geometry import Geometry
 
@@ -92,7 +99,8 @@ def test_the_engine_gives_one_devices_bits_and_outlives_a_node(request, rng, mon
 
     for outputs in (1, 2, 37, 300):
         assert_same("multiply", noise(outputs, 50, 3), noise(7, 50, 5), 5)
-        assert_same("multiply", noise(outputs, 50, 8), noise(1, 50, 8), 6)
+        assert_same("multiply", noise(outputs, 50, 8), noise(1, 50, 8), 5)
+        assert_same("multiply", noise(outputs, 50, 11), noise(3, 50, 11), 11)
     for groups in (1, 3, 9):  # with 45 channels, groups straddle the shards
         geometry = Geometry(9, 45, groups, (7, 6), (3, 2), (2, 1), (1, 1), (1, 2))
         kernel, samples = noise(45, geometry.patch, 3), noise(2, geometry.inputs, 8)
@@ -126,12 +134,12 @@ def test_the_command_shards_and_a_killed_worker_is_replaced(
         for level, pads in MODES:
             with deployment.connect(front.address, level=level) as client:
                 found = client.upload(w, pads=pads)(x[:9])
-            assert relative_error(found, wanted[:9]) <= (1e-3 if level == 3 else 0)
+            assert relative_error(found, wanted[:9]) == 0
         with deployment.connect(front.address, level=2, timeout=3 * PATIENCE) as client:
             assert client.status().device.startswith("2 × ")
             features = torch.from_numpy(gaussian(rng, 3, 6))
             local = zoo.small().module(features).detach()
-            assert relative_error(client.model("small")(features), local) < 1e-3
+            assert relative_error(listed_model(client, "small")(features), local) < 1e-3
 
             matrix = client.upload(w)
             held, victim = HeldRows(monkeypatch), until(workers)[0]

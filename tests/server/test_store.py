@@ -5,6 +5,7 @@ import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import numpy as np
 import pytest
 import torch
@@ -238,3 +239,39 @@ def test_the_accounts_balance_after_uploads_products_and_expiry_at_once():
         server.store.expire(0)
         assert server.store.tier_bytes() == EMPTY
         assert server.store.tenant_bytes("local") == 0
+
+
+SEED = bytes(32)
+
+
+@pytest.mark.parametrize(
+    ("values", "fields"),
+    [
+        (0, {"seed": b"short"}),
+        (44, {"seed": SEED}),  # both
+        (0, {}),  # neither
+        (36, {"value_bytes": 9}),
+        (0, {"seed": SEED, "outputs": 4096, "rows": 4096, "inputs": 2048, "columns": 2048}),
+    ],
+)
+def test_a_bad_seeded_part_is_refused(server, values, fields):
+    shape = {"outputs": 2, "inputs": 2, "value_bytes": 11, "rows": 2, "columns": 2}
+    request = pb.Request(values=bytes(values), part=pb.MatrixPart(**shape | fields))
+    with RawStream(server.address) as stream:
+        assert stream.refusal(request.SerializeToString()) == grpc.StatusCode.INVALID_ARGUMENT
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"seeded": pb.SeededRows(seed=b"short")},
+        {"seeded": pb.SeededRows(seed=SEED, first_row=2**32 - 1)},
+        {"seeded": pb.SeededRows(seed=SEED), "word_bytes": 11, "reply_bytes": 11},
+        {"seeded": pb.SeededRows(seed=SEED), "reply_bytes": 4},
+    ],
+)
+def test_a_bad_seeded_product_is_refused(server, fields):
+    with RawStream(server.address) as stream:
+        usual = {"matrix": Filled().upload(stream).id, "rows": 1, "word_bytes": 8, "reply_bytes": 8}
+        request = pb.Request(product=pb.Product(**usual | fields))
+        assert stream.refusal(request.SerializeToString()) == grpc.StatusCode.INVALID_ARGUMENT

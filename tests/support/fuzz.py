@@ -19,7 +19,7 @@ from google.protobuf.message import DecodeError
 
 import veilmul
 from support import zoo
-from support.harness import TappedServer
+from support.harness import TappedServer, listed_model
 from veilmul_common import models_pb2
 from veilmul_common import veilmul_pb2 as pb
 from veilmul_common.models.assembly import assemble, read_tensors, tensor_message
@@ -104,7 +104,7 @@ def mutate_fields(original):
 def requests_to_the_server(host, bundle, rounds):
     with host.connect(level=2) as client:
         host.tap.record()
-        kept = client.upload(np.ones((3, 5), "f4")), client.model("tagger")
+        kept = client.upload(np.ones((3, 5), "f4")), listed_model(client, "tagger")
         kept[0](np.ones(5))
         kept[1](**zoo.Tagger.inputs(1, 2))
         honest = [wire.unframe(seen.message, pb.Request) for seen in host.tap.seen]

@@ -23,6 +23,7 @@ from unittest import mock
 import psutil
 import torch
 
+from support.harness import listed_model
 from veilmul_common import models_pb2 as pb
 from veilmul_common.errors import VeilmulError
 from veilmul_common.models.assembly import assemble, dtype_code
@@ -303,7 +304,7 @@ def weights_on_a_server():
     with tempfile.TemporaryDirectory() as models:
         Bundle(manifest.SerializeToString(), blobs, "test").write(Path(models, "m"), replace=False)
         with TappedServer(models=models) as host, host.connect(level=2) as client:
-            model = client.model("m")
+            model = listed_model(client, "m")
             model(torch.ones(X.shape))
             yield {name: model._stored[f"weight:{name}"] for name in WEIGHTS}, client
 

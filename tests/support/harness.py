@@ -142,11 +142,11 @@ def uniformity(data):
 
 
 def sent_words(products):
-    """Each product's words, at the top of a uint64."""
+    """Each product's words, at the top of a uint64. Of a wide one, that is its top 64 bits."""
     for seen in products:
         product = seen.request.product
         raw = seen.values.reshape(product.rows, -1, product.word_bytes)
-        yield np.pad(raw, ((0, 0), (0, 0), (8 - product.word_bytes, 0))).view("u8")[..., 0]
+        yield np.pad(raw, ((0, 0), (0, 0), (8, 0)))[..., -8:].copy().view("u8")[..., 0]
 
 
 def assert_no_pad_twice(products, rows):
@@ -160,3 +160,12 @@ def forbid_own_pads(monkeypatch):
     """With a dealer, the client multiplies by no matrix and makes no hint."""
     for source in (LatticePads, PrecomputedPads):
         monkeypatch.setattr(source, "set_up", None)
+
+
+def listed_root(client, name):
+    """The server's own word, which is good enough where the test has published the model itself."""
+    return next((model.root for model in client.models() if model.name == name), None)
+
+
+def listed_model(client, name, **options):
+    return client.model(name, root=listed_root(client, name), **options)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-NORMS = {False: (212_927.0, 2_408_995.0), True: (851_708.0, 150_562.0)}  # by hidden
+MATRIX_NORM, INPUT_NORM = 212_927.0, 2.0**19
 
 
 def encode_row(row, norm):
@@ -22,24 +22,15 @@ def encode(rows, norm):
     return np.array(integers, object), np.array(units), np.array(rests)
 
 
-def product(w, x, factors, *, high=False, noisy=None):
-    """`x @ w.T`. `noisy` holds a hidden upload's integer matrices."""
-    matrix_norm, input_norm = NORMS[noisy is not None]
+def product(w, x, factors, *, high=False):
+    """`x @ w.T`. It knows of no level, pad or encryption, since none may change a bit."""
     least = factors[factors > 0].min(initial=1)
-    w1, w_units, w_rest = encode(w * (least / np.where(factors > 0, factors, np.inf)), matrix_norm)
-    x1, x_units, x_rest = encode(x * factors, input_norm)
-    if noisy is not None:
-        noise = noisy[0] - w1.astype(np.int64)
-        assert np.abs(noise).max() <= 21
-        w1, w_rest = noisy[0].astype(object), w_rest - noise
+    w1, w_units, w_rest = encode(w * (least / np.where(factors > 0, factors, np.inf)), MATRIX_NORM)
+    x1, x_units, x_rest = encode(x * factors, INPUT_NORM)
     sums = (x1 @ w1.T).astype(np.float64)
     if high:
-        w2, w2_units, _ = encode(w_rest, matrix_norm)
-        x2, x2_units, _ = encode(x_rest, input_norm)
-        w2 = w2 if noisy is None else noisy[1].astype(object)
+        w2, w2_units, _ = encode(w_rest, MATRIX_NORM)
+        x2, x2_units, _ = encode(x_rest, INPUT_NORM)
         first, second = (x2 @ w1.T).astype(np.float64), (x1 @ w2.T).astype(np.float64)
         sums += first * x2_units[:, None] + second * w2_units
-    if noisy is not None:
-        grid = 2.0 ** math.floor(math.log2(2.5251 * math.sqrt(len(factors)))) if high else 2.0**19
-        sums = np.rint(sums / grid) * grid
     return sums * (w_units / least) * x_units[:, None]

@@ -169,7 +169,9 @@ class Filled:
             outputs=outputs, inputs=inputs, value_bytes=1, rows=len(half), columns=inputs
         )
         self.part = wire.frame(half.astype(np.uint8).ravel(), pb.Request(part=part))
-        with contextlib.closing(UploadedMatrix(outputs, inputs, 1, [half, half])) as stored:
+        with contextlib.closing(
+            UploadedMatrix(outputs, inputs, 1, [wire.MatrixBlock.of(half, 1)] * 2)
+        ) as stored:
             self.id = stored.id
 
     def upload(self, stream):

@@ -3,26 +3,28 @@
 A dense matrix row reads every feature, so it has none. Rows with few weights are cheap to keep, and
 their lost outputs are recomputed here. For other rows with gaps, a loss raises InputError, unless
 chance explains it: even Gaussian data has a tiny value now and then. None of this changes what is
-sent, though its running time depends on the data.
+sent, and it all comes after a call's last reply, since its running time depends on the data.
 """
 
 import math
-import threading
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from veilmul.secret.encoding import Codec
+from veilmul.support.arrays import Rows
 from veilmul_common.arrays import Array, Floats, Words
 from veilmul_common.errors import InputError
 from veilmul_common.jit import inlined, kernel, wide_vectors
 from veilmul_common.jit.lanes import popcount
 from veilmul_common.protocol import balance
+from veilmul_common.protocol.params import INPUT_NORM, MATRIX_NORM
 from veilmul_common.sizes import ceil_div
 
 Indices = NDArray[np.int64]
 
+_SLAB_VALUES = 1 << 18
 _FEW_WEIGHTS = 32
 _RECOMPUTE_BELOW = 1024  # times the error
 _LOST_BELOW = 64  # times the error
@@ -47,7 +49,7 @@ class Resolution:
         outputs, inputs = matrix.shape
         scales = balance.reciprocal(codec.factors)
         typical = codec.units * balance.smallest(codec.factors)
-        typical *= codec.params.matrix_norm / math.sqrt(inputs)
+        typical *= MATRIX_NORM / math.sqrt(inputs)
         weights, absent, faint = _count_weights(matrix, scales, typical).T
 
         self.few = np.flatnonzero((weights > 0) & (weights <= _FEW_WEIGHTS))
@@ -74,9 +76,15 @@ class Resolution:
         self.sketch = Sketch(gaps[order], fullest, reads[order, fullest])
         self.surprise_limit = _SURPRISE_LIMIT + math.log(outputs)
 
-    @property
-    def needed(self) -> bool:
-        return bool(self.few.size or self.gapped.size)
+    def mend(self, rows: Rows, row_units: Floats, out: Array) -> None:
+        """Recompute the lost outputs of a finished call, or raise InputError for them."""
+        if not (self.few.size or self.gapped.size):
+            return
+        watch, step = LossWatch(self), max(1, _SLAB_VALUES // rows.width)
+        for start in range(0, rows.count, step):
+            stop = min(start + step, rows.count)
+            watch.inspect(start, rows.read(start, stop), row_units[start:stop], out[start:stop])
+        watch.conclude()
 
 
 class LossWatch:
@@ -84,7 +92,6 @@ class LossWatch:
 
     def __init__(self, resolution: Resolution) -> None:
         self._resolution = resolution
-        self._lock = threading.Lock()
         self._rows = 0
         self._surprise = np.zeros(len(resolution.gapped))
         # For each gapped output: how often it was lost; then the row, its largest feature and the
@@ -100,15 +107,14 @@ class LossWatch:
                 known.few, known.starts, known.columns, known.weights, out,
             )  # fmt: skip
         if known.gapped.size:
-            drowned = _LOST_BELOW * codec.error / codec.params.matrix_norm
-            typical = codec.params.input_norm / math.sqrt(x.shape[1])
-            with self._lock:
-                self._rows += len(out)
-                _find_losses(
-                    x, codec.factors, row_units, drowned, typical, errors * _LOST_BELOW,
-                    known.gapped, known.sketch, known.reads, out, first_row,
-                    self._surprise, self._losses,
-                )  # fmt: skip
+            drowned = _LOST_BELOW * codec.error / MATRIX_NORM
+            typical = INPUT_NORM / math.sqrt(x.shape[1])
+            self._rows += len(out)
+            _find_losses(
+                x, codec.factors, row_units, drowned, typical, errors * _LOST_BELOW,
+                known.gapped, known.sketch, known.reads, out, first_row,
+                self._surprise, self._losses,
+            )  # fmt: skip
 
     def conclude(self) -> None:
         times = self._losses[:, 0]

@@ -17,7 +17,7 @@ SUCCEEDS_FROM = 0.9
 FAILS_BELOW = 0.3  # chance is more than six deviations below this in every attempt
 
 _ROWS, _WIDTH, _RANK = 1024, 512, 4
-_NEARLY_ZERO = 32  # a hidden matrix's noise is smaller
+_NEARLY_ZERO = 32  # beside encoded values of thousands
 
 
 def attack(observe: Observer, random: np.random.Generator) -> dict[str, float]:
@@ -34,7 +34,7 @@ def attack(observe: Observer, random: np.random.Generator) -> dict[str, float]:
     difference = _integers(ServerView(seen.words - seen_again.words, seen.plain_bits))
     differs = np.abs(difference).max(axis=1) > 2 * _NEARLY_ZERO
     scores = (
-        max(_likeness(guess, data) for guess in guesses),
+        max(likeness(guess, data) for guess in guesses),
         max(_advantage(np.abs(guess) <= _NEARLY_ZERO, data == 0) for guess in guesses),
         _advantage(differs[1:], changed[1:]),
         max(map(_low_rank_share, guesses)),
@@ -79,7 +79,7 @@ def _unit_rows(rows: Array) -> Floats:
     return rows / np.where(norms > 0, norms, 1)
 
 
-def _likeness(guess: Array, data: Floats) -> float:
+def likeness(guess: Array, data: Floats) -> float:
     """The mean cosine of the rows, up to one sign."""
     return abs((_unit_rows(guess) * _unit_rows(data)).sum(axis=1)[data.any(axis=1)].mean())
 

@@ -10,6 +10,7 @@ import numpy as np
 from veilmul.audit import privacy, tampering
 from veilmul.audit.modes import Claim, Stage
 from veilmul.audit.pictures import Picture, photograph
+from veilmul.audit.published import PublishedOutcome, published_attempts
 from veilmul.audit.tap import Tap
 from veilmul.net.channel import Endpoint
 from veilmul.support.progress import progress
@@ -25,6 +26,7 @@ class Findings:
     claims: list[Claim]
     pictures: list[Picture]
     attempts: list[privacy.Outcome]
+    published: list[PublishedOutcome]
     tampering: list[tampering.TamperCounts]
 
     @property
@@ -41,6 +43,7 @@ class Findings:
                 {"title": p.title, "psnr": p.psnr, "ssim": p.ssim} for p in self.pictures[1:]
             ],
             "attempts": [outcome._asdict() for outcome in self.attempts],
+            "published_outputs": [outcome._asdict() for outcome in self.published],
             "kinds_of_lie": tampering.KINDS,
             "tampering": [dataclasses.asdict(tally) for tally in self.tampering],
         }
@@ -54,12 +57,14 @@ def run_audit(server: Endpoint, dealer: Endpoint, trials: int) -> Findings:
         claims = list(privacy.id_claims(stage))
         pictures, picture_claims = photograph(stage, random)
         attempts = list(privacy.recovery_attempts(stage, random))
+        published = list(published_attempts(stage, random))
         advance(0.5)
         tallies = tampering.tamper(stage, random, trials, advance)
     lies, honest = sum(t.tampered for t in tallies), sum(t.honest for t in tallies)
     claims += [
         *picture_claims,
         *(outcome.claim for outcome in attempts),
+        *(outcome.claim for outcome in published),
         Claim(
             f"No wrong result is accepted in {lies:,} tampered calls",
             not any(t.wrong_accepted for t in tallies),
@@ -70,4 +75,4 @@ def run_audit(server: Endpoint, dealer: Endpoint, trials: int) -> Findings:
         ),
     ]
     now = datetime.now(UTC).isoformat(timespec="seconds")
-    return Findings(__version__, now, claims, pictures, attempts, tallies)
+    return Findings(__version__, now, claims, pictures, attempts, published, tallies)

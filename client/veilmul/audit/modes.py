@@ -56,6 +56,11 @@ class Stage:
         return veilmul.Client(kind(options), pb.DescribeRequest())
 
 
+def params_in(mode: Mode) -> Params:
+    """Of a matrix that is uploaded in a mode with named pads."""
+    return _SOURCES[mode.pads].params(hidden=mode.level == 3)
+
+
 def params_of(matrix: veilmul.Matrix) -> Params:
     return _SOURCES[matrix.pads].params(hidden=matrix.hidden)
 

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from veilmul.audit.modes import Mode, Stage, params_of
+from veilmul.audit.tap import Seen
 from veilmul.secret import entropy
-from veilmul_common.arrays import Array, Words
+from veilmul_common.arrays import Array, Bytes, Words
 from veilmul_common.protocol import words
-from veilmul_common.protocol.params import VISIBLE
+from veilmul_common.protocol.keystream import Keystream
 
 
 class ServerView(NamedTuple):
@@ -38,7 +39,7 @@ def of_inputs(stage: Stage, mode: Mode) -> Observer:
                         matrix(part)
                     request, values = seen[-1]  # a retry or a restored matrix would come first
                     product = request.product
-                    rows.append(words.unpack(values, product.word_bytes, product.rows)[: len(part)])
+                    rows.append(_tops(values, product.word_bytes, product.rows)[: len(part)])
                 views.append(ServerView(np.vstack(rows), params_of(matrix).plain_bits))
         return views
 
@@ -51,27 +52,46 @@ def of_matrix(stage: Stage, level: int) -> Observer:
         with stage.connect(Mode(level)) as client:
             for w in matrices:
                 with stage.server.recording() as seen:
-                    client.upload(
+                    matrix = client.upload(
                         w, pads="precomputed", precision="standard", input_scale=1
-                    ).close()
-                first = seen[0].request.part
-                stored, row, column = np.empty((first.outputs, first.inputs), np.uint64), 0, 0
-                for request, values in seen:
-                    part = request.part
-                    block = words.unpack(values, part.value_bytes, part.rows)
-                    block = (block.view(np.int64) >> (64 - 8 * part.value_bytes)).view(np.uint64)
-                    stored[row : row + part.rows, column : column + part.columns] = block
-                    row = (row + part.rows) % first.outputs
-                    column += 0 if row else part.columns
-                # An entry is in a word's low bits, hidden or not.
-                views.append(
-                    ServerView(
-                        stored[: len(w)] << np.uint64(64 - VISIBLE.plain_bits), VISIBLE.plain_bits
                     )
-                )
+                    matrix.close()
+                # An entry is in the low bits of a visible word, and above a hidden one's guard.
+                params, entries = params_of(matrix), stored_matrix(seen)[: len(w)]
+                if not matrix.hidden:
+                    entries = (entries.view(np.int64) >> (64 - 8 * params.matrix_bytes)).view(
+                        np.uint64
+                    )
+                    entries <<= np.uint64(64 - params.plain_bits)
+                views.append(ServerView(entries, params.plain_bits))
         return views
 
     return observe
+
+
+def stored_matrix(seen: list[Seen], *, low_bytes: bool = False) -> Words:
+    """The matrix that a recorded upload puts on the server, with each entry at the top of a word.
+
+    Of a wider entry that is its top 64 bits, or with `low_bytes` its low 64.
+    """
+    parts = [(request.part, values) for request, values in seen if request.HasField("part")]
+    first = parts[0][0]
+    raw, row, column = np.empty((first.outputs, first.inputs, first.value_bytes), np.uint8), 0, 0
+    for part, values in parts:
+        block = raw[row : row + part.rows, column : column + part.columns]
+        block[:] = (Keystream(part.seed).rows(1, block.size) if part.seed else values).reshape(
+            block.shape
+        )
+        row = (row + part.rows) % first.outputs
+        column += 0 if row else part.columns
+    if low_bytes:
+        raw = raw[:, :, :8]
+    return _tops(raw.ravel(), raw.shape[2], first.outputs)
+
+
+def _tops(values: Bytes, width: int, rows: int) -> Words:
+    kept = values.reshape(-1, width)[:, -8:]
+    return words.unpack(kept.ravel(), kept.shape[1], rows)
 
 
 def weakened(plain: Observer, *, reused_pad: bool) -> Observer:

@@ -40,6 +40,13 @@ def page(findings: Findings) -> str:
             for o in findings.attempts
         ),
     )
+    published = _table(
+        ["protection", "recovered", "expected"],
+        (
+            [o.protection, f"{o.score:.2f}", "fail" if o.must_resist else "succeed"]
+            for o in findings.published
+        ),
+    )
     lies = _table(
         [field.name.replace("_", " ") for field in dataclasses.fields(TamperCounts)],
         ([t.mode, *(f"{n:,}" for n in dataclasses.astuple(t)[1:])] for t in findings.tampering),
@@ -67,6 +74,11 @@ from {SUCCEEDS_FROM}. The controls show that the attempts work: they are real un
 multiplied by a secret α and, for the second, given one pad for all rows. No setting of the SDK
 produces either.</p>
 {attempts}
+<h2>Published outputs</h2>
+<p>The server has a hidden matrix's ciphertext, and also reads the outputs of inputs that it chose.
+It tries to solve for the key, and to open the columns that those outputs did not show. The control
+is a client that leaves the encryption's noise in its results. No setting of the SDK does that.</p>
+{published}
 <h2>Tampered replies</h2>
 <p>Each false reply is followed by an honest one for the same input, in both precisions. The lies:
 {", ".join(kind.replace("_", " ") for kind in KINDS)}. A harmless lie changed only bits that are

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 import veilmul
-from veilmul.audit.modes import MODES, Mode, Stage, params_of
+from veilmul.audit.modes import MODES, Mode, Stage, params_in, params_of
 from veilmul.core.scheme import Precision
 from veilmul.core.session import Session
+from veilmul.net.link import Link
 from veilmul_common.arrays import Array, Bytes
 from veilmul_common.sizes import ceil_div
 
@@ -100,6 +101,11 @@ KINDS = [name for name in vars(Liar) if not name.startswith("_")]
 class _ForgivingSession(Session):
     """A real client closes at the first lie. This one goes on, which only helps the liar."""
 
+    def open_link(
+        self, endpoint: veilmul.Endpoint, on_failed_check: Callable[[veilmul.IntegrityError], None]
+    ) -> Link:
+        return super().open_link(endpoint, lambda _: None)
+
     def end_after(self, failed_check: veilmul.IntegrityError) -> None:
         pass
 
@@ -152,7 +158,7 @@ def _lying_in_set_up(stage: Stage, random: np.random.Generator) -> TamperCounts:
     )
     x = np.vstack((np.zeros(_INPUTS), random.standard_normal(_INPUTS)))
     for mode in (mode for mode in MODES if mode.pads in ("lattice", "dealer")):
-        liar = Liar(random, 5 if mode == (2, "dealer") else 8)
+        liar = Liar(random, params_in(mode).word_bytes)
         for lie in (liar.replace_a_word, liar.swap_outputs, liar.send_noise, liar.truncate):
             found, honest = (_set_up_and_run(stage, mode, w, x, each) for each in (lie, None))
             _count(tally, found, honest, x @ w.T)

@@ -5,11 +5,6 @@ from dataclasses import dataclass
 from veilmul.core.pool import reserved_bytes
 from veilmul.core.scheme import Scheme
 
-LIMB_PRODUCTS = {5: 9, 6: 15, 8: 36}
-"""The server's int8 products for one multiplication, by the bytes of a reply's word."""
-
-_KEPT_WEIGHT_BYTES = 4
-
 
 @dataclass(frozen=True)
 class Speeds:
@@ -51,7 +46,7 @@ class Costs:
     @property
     def setup_bytes(self) -> int:
         """The upload, and what the pads need beyond it."""
-        return self._matrices * (self._shape.upload_bytes + self._pads.setup_bytes)
+        return self._matrices * (self._shape.upload_bytes(self._params) + self._pads.setup_bytes)
 
     def call_bytes(self, rows: int) -> int:
         """With a dealer's."""
@@ -74,7 +69,17 @@ class Costs:
         """The weights that stay on the client. They do not count against `memory=`."""
         if not self._source.keeps_matrix:
             return 0
-        return self._matrices * self._shape.weights * _KEPT_WEIGHT_BYTES
+        weight_bytes = 5 if self._shape.hidden else 4  # an int32, and a byte of noise
+        return self._matrices * self._shape.weights * weight_bytes
+
+    @property
+    def limb_products(self) -> int:
+        """The server's int8 products for one multiplication: those that land within the word."""
+        return sum(self._params.word_bytes - place for place in range(self._matrix_limbs))
+
+    @property
+    def _matrix_limbs(self) -> int:
+        return self._params.word_bytes if self._shape.hidden else 2
 
     def call_seconds(self, rows: int, speeds: Speeds) -> float:
         """One call, with the making of its pads."""
@@ -88,8 +93,7 @@ class Costs:
     def _server_seconds(self, rows: int, speeds: Speeds) -> float:
         """Reading the matrix or multiplying by it, whichever takes longer."""
         shape = self._shape
-        limbs = 8 if shape.hidden else 2
-        reading = self._matrices * shape.weights * limbs * speeds.stored_byte
-        limb_products = shape.multiplications * LIMB_PRODUCTS[self._params.reply_bytes]
+        reading = self._matrices * shape.weights * self._matrix_limbs * speeds.stored_byte
+        limb_products = shape.multiplications * self.limb_products
         multiplying = rows * self._products * limb_products * speeds.limb_product
         return max(reading, multiplying) * shape.reply_words / shape.outputs

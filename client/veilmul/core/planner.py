@@ -9,6 +9,7 @@ from veilmul.core.scheme import Scheme
 from veilmul.secret.pads.source import PadSource
 from veilmul.support.budget import MemoryBudget
 from veilmul_common.errors import InputError
+from veilmul_common.protocol.params import Params
 from veilmul_common.protocol.shapes import ProductShape
 from veilmul_common.sizes import size_text
 
@@ -28,7 +29,7 @@ class SchemePlanner:
         self._sources = sources
         self._has_dealer = has_dealer
         self._limit = budget.limit
-        self._shared = {source: source.shared_memory for source in sources}
+        self._shared: dict[tuple[PadSource, Params], int] = {}  # as the choices so far leave it
         self.left = budget.beside_hints
 
     def choose(self, shape: ProductShape, pads: str = "auto", *, high: bool = False) -> Scheme:
@@ -56,7 +57,11 @@ class SchemePlanner:
 
     def _needs(self, scheme: Scheme) -> int:
         costs = Costs(scheme)
-        return costs.own_memory + max(0, costs.shared_memory - self._shared[scheme.pads])
+        return costs.own_memory + max(0, costs.shared_memory - self._shared_with(scheme))
+
+    def _shared_with(self, scheme: Scheme) -> int:
+        held = scheme.pads.shared_memory(scheme.shape)
+        return self._shared.setdefault((scheme.pads, scheme.params), held)
 
     def _take(self, scheme: Scheme) -> Scheme:
         needed, source, shape = self._needs(scheme), scheme.pads, scheme.shape
@@ -67,5 +72,6 @@ class SchemePlanner:
                 "Raise it, or close other matrices."
             )
         self.left -= needed
-        self._shared[source] = max(self._shared[source], Costs(scheme).shared_memory)
+        shared = max(self._shared_with(scheme), Costs(scheme).shared_memory)
+        self._shared[source, scheme.params] = shared
         return scheme

@@ -30,7 +30,7 @@ Background = Callable[[Callable[[], PadStock]], Future[PadStock]]
 
 def reserved_bytes(shape: ProductShape, sizes: BlockSizes) -> int:
     """Two smallest blocks are set aside, so that a call never has to wait for memory."""
-    return 2 * sizes.smallest * _row_bytes(shape)
+    return 2 * sizes.smallest * 8 * sum(_strides(shape, sizes))
 
 
 class PadPool:
@@ -49,8 +49,8 @@ class PadPool:
     ) -> None:
         self._maker = maker
         self._sizes = sizes
-        self._input_stride = _stride(shape.inputs)
-        self.row_bytes = _row_bytes(shape)
+        self._strides = _strides(shape, sizes)
+        self.row_bytes = 8 * sum(self._strides)
         self._budget = budget
         self._background = background
         self._lock = threading.Lock()
@@ -175,8 +175,8 @@ class PadPool:
             self._budget.charge(block, 0 if set_aside else block.nbytes, fixed=False)
         reusable = self._sizes.powers_of_two and not set_aside
         words = self._spares.lend(block, wanted_back=reusable).view(np.uint64)
-        split = rows * self._input_stride
-        return Pads(words[:split].reshape(rows, -1), words[split:].reshape(rows, -1))
+        parts = np.split(words, rows * np.cumsum(self._strides[:-1]))
+        return Pads(*(part.reshape(rows, -1) for part in parts))
 
 
 class CallPads:
@@ -197,8 +197,10 @@ class CallPads:
             return self._pool.take(rows, upcoming)
 
 
-def _row_bytes(shape: ProductShape) -> int:
-    return 8 * (_stride(shape.inputs) + _stride(shape.outputs))
+def _strides(shape: ProductShape, sizes: BlockSizes) -> tuple[int, int, int]:
+    """The words in a row of each part of `Pads`."""
+    inputs = _stride(shape.inputs)
+    return inputs, _stride(shape.outputs), inputs if sizes.wide else 0
 
 
 def _stride(columns: int) -> int:

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
 from numpy.typing import DTypeLike
 
-from veilmul.accuracy.resolution import LossWatch, Resolution
+from veilmul.accuracy.resolution import Resolution
 from veilmul.core.costs import Costs
 from veilmul.core.pad_servers import SessionPadServers
 from veilmul.core.pool import CallPads, PadPool
@@ -22,7 +23,7 @@ from veilmul.secret.product import MatrixProduct, Product
 from veilmul.support.arguments import require_count
 from veilmul.support.arrays import Rows
 from veilmul.support.stats import Tally
-from veilmul_common.arrays import Array, Bytes
+from veilmul_common.arrays import Array, Bytes, Floats
 from veilmul_common.errors import VeilmulError
 from veilmul_common.protocol.shapes import rows_to_send
 from veilmul_common.sizes import ceil_div
@@ -69,26 +70,27 @@ class RemoteMatrix:
         self._release = session.release_when_forgotten(self, owned)
         session.discard_at_close(self)
 
-    def sent_rows(self, rows: int) -> int:
-        return rows_to_send(self._session.level, rows)
+    def sent_rows(self, rows: int, batch: int = 0) -> int:
+        return rows_to_send(self._session.level, rows, batch)
 
     def blank_result(self, rows: Rows, dtype: DTypeLike) -> Array:
         return self._session.results.empty(rows.count, self.scheme.shape.outputs, dtype)
 
-    def multiply(self, rows: Rows, out: Array) -> None:
+    def multiply(self, rows: Rows, out: Array, batch: int = 0) -> None:
         """Fill `out` from rows that are finite and of the right width.
 
-        If this raises, `out` must not be used.
+        `batch` is as for `rows_to_send`. If this raises, `out` must not be used.
         """
         session = self._session
         with session.guarded():
             secrets = self._open_secrets()
-            if rows.count:
-                resolution = secrets.resolution
-                watch = LossWatch(resolution) if resolution and resolution.needed else None
-                Pipeline(session.link, self._job(secrets, watch, rows, out), session.meter).run()
-                if watch:
-                    watch.conclude()
+            if not rows.count:
+                return
+            row_units = np.empty(self.sent_rows(rows.count, batch))
+            Pipeline(session.link, self._job(secrets, rows, out, row_units), session.meter).run()
+        # Its time depends on the data, so it waits until the last reply is in.
+        if secrets.resolution:
+            secrets.resolution.mend(rows, row_units, out)
 
     def prepare(self, rows: int) -> None:
         require_count("rows", rows)
@@ -131,9 +133,10 @@ class RemoteMatrix:
             raise VeilmulError("the matrix is closed")
         return secrets
 
-    def _job(self, secrets: _Secrets, watch: LossWatch | None, rows: Rows, out: Array) -> Job:
-        codec, total = secrets.codec, self.sent_rows(rows.count)
-        step = chunk_rows(total, self._row_bytes)
+    def _job(self, secrets: _Secrets, rows: Rows, out: Array, row_units: Floats) -> Job:
+        """It fills `out`, and `row_units`, which has a place for each row that is to be sent."""
+        codec, total = secrets.codec, len(row_units)
+        step = chunk_rows(total, self._row_bytes, hidden=self.scheme.shape.hidden)
         supplies = [
             CallPads(pool, total * times)
             for pool, times in zip(secrets.pools, codec.rows_per_row, strict=True)
@@ -154,8 +157,7 @@ class RemoteMatrix:
             def finish(replies: list[Bytes], tally: Tally) -> None:
                 target = out[start:stop]
                 masked.unmask(replies, target)
-                if watch:
-                    watch.inspect(start, x, masked.row_units, target)
+                row_units[start:stop] = masked.row_units
                 if index == 0:
                     tally.counts["calls"] += 1
                 tally.counts["rows"] += len(target)

@@ -8,7 +8,7 @@ from veilmul.net.link import Link
 from veilmul.net.stored import UploadedMatrix
 from veilmul.support.background import BackgroundThread
 from veilmul_common import veilmul_pb2 as pb
-from veilmul_common.errors import VeilmulError
+from veilmul_common.errors import IntegrityError, VeilmulError
 from veilmul_common.protocol.wire import SERVICE
 
 _RELEASE_SECONDS = 2  # a courtesy: the server expires what nobody uses
@@ -22,12 +22,19 @@ class Resources:
         self.links: list[Link] = []
         self.uploads: set[UploadedMatrix] = set()
         self.background = BackgroundThread()
+        self.failure: str | None = None
         self.stop_server: Callable[[], object] | None = None
 
     @property
     def forked(self) -> bool:
         """Whether this is a copy in a child process. The originals then belong to the parent."""
         return os.getpid() != self._process
+
+    def halt(self, failed_check: IntegrityError) -> None:
+        """Stop all requests, in every thread. What the server sees after a lie could inform it."""
+        self.failure = self.failure or str(failed_check)
+        for link in self.links:
+            link.halt()
 
     def release(self, matrices: Collection[UploadedMatrix]) -> None:
         self.uploads.difference_update(matrices)
@@ -40,6 +47,8 @@ class Resources:
             return
         self.background.stop()
         matrices = list(self.uploads)
+        for link in self.links:
+            link.halt()
         self._tell_servers(matrices)
         for link in self.links:
             link.close()

@@ -37,6 +37,19 @@ class SecretHolder(Protocol):
         """Drop every secret held."""
 
 
+class SharedSecrets(Protocol):
+    """Secrets that are stored, and so outlive a session and may serve several at once."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def retired(self) -> bool: ...
+
+    def retire(self) -> None:
+        """Make sure that no client uses them again."""
+
+
 @dataclass(frozen=True)
 class SessionOptions:
     """The arguments of `connect`, once they have been checked."""
@@ -63,14 +76,17 @@ class Session:
         self.meter = Meter()
         self._sources = [kind(self.budget) for kind in (SOURCES if self.level >= 2 else (NoPads,))]
         self._holders: weakref.WeakSet[SecretHolder] = weakref.WeakSet()
-        self._on_failure: list[Callable[[], object]] = []
+        self._shared: dict[
+            str, SharedSecrets
+        ] = {}  # replaced and never changed, so it needs no lock
         self._setup_lock = threading.RLock()
-        self._failure: str | None = None
         self._resources = Resources()
         self._end = weakref.finalize(self, self._resources.end)
         try:
-            self.link = self._open(options.server)
-            self.dealer = self._open(options.dealer) if options.dealer else None
+            self.link = self.open_link(options.server, self._resources.halt)
+            self.dealer = (
+                self.open_link(options.dealer, self._resources.halt) if options.dealer else None
+            )
         except BaseException:
             self.close()
             raise
@@ -115,8 +131,8 @@ class Session:
     def refuse_if_closed(self) -> None:
         if self._resources.forked:
             raise VeilmulError(f"a client cannot cross a fork: {FORK_ADVICE}")
-        if self._failure:
-            raise IntegrityError(f"the client was closed because {self._failure}")
+        if failure := self._resources.failure:
+            raise IntegrityError(f"the client was closed because {failure}")
         if self.closed:
             raise VeilmulError("the client is closed")
 
@@ -125,6 +141,8 @@ class Session:
         """Around all work with a server: one failed check ends the session, for every thread."""
         self.refuse_if_closed()
         try:
+            if any(shared.retired for shared in self._shared.values()):
+                raise IntegrityError("a check failed in another client with the same check vectors")
             yield
         except IntegrityError as error:
             self.end_after(error)
@@ -135,14 +153,15 @@ class Session:
         self.refuse_if_closed()
 
     def end_after(self, failed_check: IntegrityError) -> None:
-        self._failure = self._failure or str(failed_check)
-        for forget in self._on_failure:
-            forget()
+        self._resources.halt(failed_check)
+        for shared in self._shared.values():
+            shared.retire()
         self.close()
 
-    def on_failed_check(self, forget: Callable[[], object]) -> None:
-        """`forget` is to discard secrets that would outlive the session, such as those on disk."""
-        self._on_failure.append(forget)
+    def depend_on(self, shared: SharedSecrets) -> None:
+        """From now on, a failed check in any client that uses them is one in this client too."""
+        with self._setup_lock:
+            self._shared = self._shared | {shared.name: shared}
 
     def discard_at_close(self, holder: SecretHolder) -> None:
         self._holders.add(holder)
@@ -185,7 +204,9 @@ class Session:
         for holder in list(self._holders):
             holder.discard()
 
-    def _open(self, endpoint: Endpoint) -> Link:
-        link = Link(endpoint, self.options.timeout)
+    def open_link(
+        self, endpoint: Endpoint, on_failed_check: Callable[[IntegrityError], None]
+    ) -> Link:
+        link = Link(endpoint, self.options.timeout, on_failed_check)
         self._resources.links.append(link)
         return link

@@ -3,8 +3,6 @@
 import contextlib
 from collections.abc import Iterator
 
-import numpy as np
-
 from veilmul.accuracy.resolution import Resolution
 from veilmul.core.kernel import RemoteKernel
 from veilmul.core.remote import IntegerMatrices, RemoteMatrix
@@ -14,11 +12,9 @@ from veilmul.net.stored import StoredMatrix, UploadedMatrix
 from veilmul.secret.encoding import encode_matrix
 from veilmul.secret.matrices import MatrixSecrets
 from veilmul.support.stats import Tally
-from veilmul_common.arrays import Array, Fixed, Floats, Words
+from veilmul_common.arrays import Array, Fixed, Floats
 from veilmul_common.protocol import balance
-from veilmul_common.protocol.params import HIDDEN_VALUE_BYTES, VISIBLE_VALUE_BYTES
 from veilmul_common.protocol.shapes import ProductShape
-from veilmul_common.protocol.wire import CHUNK_BYTES
 
 
 def upload_matrix(
@@ -37,7 +33,7 @@ def upload_matrix(
     with session.setting_up(shape, pads, high=high) as scheme:
         tally = Tally()
         factors = balance.column_factors(matrix, input_scale)
-        codec, parts = encode_matrix(matrix, factors, scheme.params, hidden=shape.hidden, high=high)
+        codec, parts = encode_matrix(matrix, factors, high=high)
         resolution = Resolution(matrix, codec) if watch_losses else None
         with _uploaded(session, parts, scheme, 1, tally) as matrices:
             return RemoteMatrix(session, scheme, codec, matrices, resolution)
@@ -52,7 +48,7 @@ def upload_kernel(
     with session.setting_up(shape, pads, high=high) as scheme:
         tally = Tally()
         factors = balance.kernel_factors(matrix, taps, groups)
-        codec, parts = encode_matrix(matrix, factors, scheme.params, hidden=False, high=high)
+        codec, parts = encode_matrix(matrix, factors, high=high)
         with _uploaded(session, parts, scheme, groups, tally) as matrices:
             return RemoteKernel(session, scheme, codec, matrices)
 
@@ -79,21 +75,9 @@ def _uploaded(
 def _ready_to_send(
     integers: Fixed, scheme: Scheme, groups: int
 ) -> tuple[UploadedMatrix, MatrixSecrets]:
-    shape, source = scheme.shape, scheme.pads
+    shape, source, params = scheme.shape, scheme.pads, scheme.params
     secrets = MatrixSecrets(
-        shape.outputs, shape.inputs, groups, hidden=shape.hidden, for_hints=source.needs_hint_check
+        shape.outputs, shape.inputs, groups, params, for_pads=source.needs_word_check
     )
-    secrets.absorb(integers)
-    if source.keeps_matrix:
-        secrets.integers = integers
-    if secrets.hiding:
-        value_bytes, parts = HIDDEN_VALUE_BYTES, secrets.hiding.encrypt(integers)
-    else:
-        value_bytes, parts = VISIBLE_VALUE_BYTES, _visible_parts(integers)
-    return UploadedMatrix(shape.reply_words, shape.inputs, value_bytes, parts), secrets
-
-
-def _visible_parts(integers: Fixed) -> Iterator[Words]:
-    step = max(1, CHUNK_BYTES // (VISIBLE_VALUE_BYTES * integers.shape[1]))
-    for start in range(0, len(integers), step):
-        yield integers[start : start + step].astype(np.uint64)
+    blocks = secrets.upload(integers, keep=source.keeps_matrix)
+    return UploadedMatrix(shape.reply_words, shape.inputs, params.matrix_bytes, blocks), secrets

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,6 @@ from scipy.special import ndtri
 
 from veilmul.finance import gaps
 from veilmul.finance.arguments import require_between, require_room, require_whole
-from veilmul.finance.covariance import square_root
 from veilmul.finance.history import LEAST_WINDOW
 from veilmul.finance.offload import Offload, Where
 from veilmul.finance.origin import place
@@ -25,6 +25,7 @@ _MOST_TERMS = 10_000  # series × (lags + 1)
 _SPARE_DAYS = 10
 _DELICATE = 1e-3  # an eigenvalue this small would magnify the product's rounding error
 _COLLINEAR = 1e-10
+_LARGEST_WEIGHT = 1 / _COLLINEAR  # only series that are then refused get so far
 _EXPLODED = 1e100
 
 
@@ -72,28 +73,17 @@ def forecast(
     if window is not None:
         require_whole("window", window, LEAST_WINDOW, 2**31)
     y, notes = _sample(data, series, lags, window, are_prices=not returns)
-    offload, count = Offload.of(client), y.shape[1]
     sizes = y.std().to_numpy()
     scaled = y.to_numpy() / sizes  # the server's inputs must be alike in size
-    weights, intercepts, shocks = _fit(scaled, lags, y, offload)
-
-    # Row 0 runs the forecast. The others follow one shock each, and their squares add up to its
-    # variance.
-    state = np.zeros((1 + count, lags * count))
-    state[0], state[1:, :count] = scaled[: -lags - 1 : -1].ravel(), shocks.T
-    means, variances = np.empty((2, steps, count))
-    # Nearly collinear series get large weights that cancel. Those outputs are redone here.
-    cancelling = np.linalg.norm(weights, axis=0) > _DELICATE**-0.5
-    with offload.matrix(weights.T, [len(state)] * steps, high=True) as multiply:
-        for step in range(steps):
-            variances[step] = np.sum(state[1:, :count] ** 2, axis=0)
-            following = multiply(state)
-            following[:, cancelling] = state @ weights[:, cancelling]
-            following[0] += intercepts
-            means[step] = following[0]
-            state = np.hstack([following, state[:, :-count]]).clip(-_EXPLODED, _EXPLODED)
-    if np.abs(state).max() >= _EXPLODED:
+    run = _fit_and_run(scaled, lags, steps, Offload.of(client))
+    # Nearly collinear series magnify the server's rounding. It has had all its requests by now.
+    if _first_dependent(run.moments, _DELICATE) is not None:
+        run = _fit_and_run(scaled, lags, steps, Offload(None))
+        _require_independent(run.moments, y)
+    _, weights, intercepts, means, variances, exploded = run
+    if exploded:
         raise InputError(f"{place(y, 'data')}: the fitted model explodes; ask for fewer steps")
+
     margins = ndtri((1 + confidence) / 2) * np.sqrt(variances.cumsum(axis=0))
     ahead = pd.RangeIndex(1, steps + 1, name="step")
     terms = pd.MultiIndex.from_product([range(1, lags + 1), y.columns], names=["lag", "series"])
@@ -138,28 +128,65 @@ def _sample(
     return y.loc[:, ~constant], notes
 
 
-def _fit(
-    y: Floats, lags: int, named: pd.DataFrame, offload: Offload
-) -> tuple[Floats, Floats, Floats]:
-    """Weights (lagged series × series), intercepts, and a root of the residuals' covariance."""
+class _Run(NamedTuple):
+    """A fit to scaled series, and its forecast. `weights` are lagged series × series."""
+
+    moments: Floats
+    weights: Floats
+    intercepts: Floats
+    means: Floats
+    variances: Floats
+    exploded: bool
+
+
+def _fit_and_run(y: Floats, lags: int, steps: int, offload: Offload) -> _Run:
+    """It does the same work and makes the same calls for any data, even if no model fits it."""
     days, count = len(y) - lags, y.shape[1]
     terms = np.vstack([y[lags - lag : len(y) - lag].T for lag in (*range(1, lags + 1), 0)])
-    means = terms.mean(axis=1)
-    terms -= means[:, None]
+    centres = terms.mean(axis=1)
+    terms -= centres[:, None]
     moments = offload.product(terms, terms) / days
     moments = (moments + moments.T) / 2
-    if _first_dependent(moments, _DELICATE) is not None:
-        moments = terms @ terms.T / days
+    weights, shocks = _solve(moments, count, days)
+    intercepts = centres[-count:] - centres[:-count] @ weights
+
+    # Row 0 runs the forecast. The others follow one shock each, and their squares add up to its
+    # variance.
+    state = np.zeros((1 + count, lags * count))
+    state[0], state[1:, :count] = y[: -lags - 1 : -1].ravel(), shocks.T
+    means, variances = np.empty((2, steps, count))
+    with offload.matrix(weights.T, [len(state)] * steps, high=True) as multiply:
+        for step in range(steps):
+            variances[step] = np.sum(state[1:, :count] ** 2, axis=0)
+            following = multiply(state)
+            following[0] += intercepts
+            means[step] = following[0]
+            state = np.hstack([following, state[:, :-count]]).clip(-_EXPLODED, _EXPLODED)
+    exploded = bool(np.abs(state).max() >= _EXPLODED)
+    return _Run(moments, weights, intercepts, means, variances, exploded)
+
+
+def _solve(moments: Floats, count: int, days: int) -> tuple[Floats, Floats]:
+    """The weights, and a root of the residuals' covariance. Both are finite whatever the moments.
+
+    Cholesky's method would be quicker, but it stops early at a dependent series, which would show.
+    """
     past, cross = moments[:-count, :-count], moments[:-count, -count:]
-    if (dependent := _first_dependent(past, _COLLINEAR)) is not None:
+    factors, pivots, _ = scipy.linalg.lapack.dgetrf(past)
+    weights, _ = scipy.linalg.lapack.dgetrs(factors, pivots, cross)
+    weights = np.nan_to_num(weights).clip(-_LARGEST_WEIGHT, _LARGEST_WEIGHT)
+    residual = (moments[-count:, -count:] - cross.T @ weights) * days / (days - len(past) - 1)
+    values, vectors = np.linalg.eigh(residual)
+    return weights, vectors * np.sqrt(values.clip(0))
+
+
+def _require_independent(moments: Floats, named: pd.DataFrame) -> None:
+    count = named.shape[1]
+    if (dependent := _first_dependent(moments[:-count, :-count], _COLLINEAR)) is not None:
         raise InputError(
             f"{place(named, 'data')}: {quoted(named.columns[dependent % count])} follows exactly "
             "from the other series or its own past, so no one model fits. Leave it out"
         )
-    weights = scipy.linalg.cho_solve(scipy.linalg.cho_factor(past), cross)
-    residual = (moments[-count:, -count:] - cross.T @ weights) * days / (days - len(past) - 1)
-    intercepts = means[-count:] - means[:-count] @ weights
-    return weights, intercepts, square_root(residual, place(named, "data"))
 
 
 def _first_dependent(moments: Floats, least: float) -> int | None:

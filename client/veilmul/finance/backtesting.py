@@ -1,5 +1,6 @@
 """Each past day's one-day value at risk, from the days before it, against what happened."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ from veilmul.finance.history import MAX_WINDOW, History, history
 from veilmul.finance.model import RiskModel, from_history, ordered_book
 from veilmul.finance.offload import Offload, Where
 from veilmul.finance.risk import require_tail
-from veilmul.finance.scenarios import PATHS, Scenarios, require_finite, revalue
+from veilmul.finance.scenarios import PATHS, Batch, Scenarios, require_finite, revalue
 from veilmul_common.arrays import Floats
 from veilmul_common.errors import InputError
 
@@ -94,16 +95,22 @@ def _rolling_profits(
     own = [*map(own_deviations, windows, shrunk)]
     terms = past.returns / np.sqrt(window)
     exposures = terms @ values
-    profits = np.empty((days, scenarios.paths))
-    for batch in scenarios.batches(
-        model, values, 1, offload, more_shocks=days, own=bool(shrunk.any())
-    ):
-        moves, linear = batch.moves, batch.shocks[:, :window] @ exposures[:window]
-        for day, kept in enumerate(np.sqrt(1 - shrunk)):
-            profits[day, batch.paths] = revalue(
-                moves * kept, linear * kept, own[day], batch.own_shocks, batch.scales, values
-            )
-            change = batch.shocks[:, [day + window, day]] * [1, -1]
-            moves += change @ terms[[day + window, day]]
-            linear += change @ exposures[[day + window, day]]
-    return require_finite(profits)
+
+    def roll(batches: Iterator[Batch]) -> Floats:
+        profits = np.empty((days, scenarios.paths))
+        for batch in batches:
+            moves, linear = batch.moves, batch.shocks[:, :window] @ exposures[:window]
+            for day, kept in enumerate(np.sqrt(1 - shrunk)):
+                profits[day, batch.paths] = revalue(
+                    moves * kept, linear * kept, own[day], batch.own_shocks, batch.scales, values
+                )
+                change = batch.shocks[:, [day + window, day]] * [1, -1]
+                moves += change @ terms[[day + window, day]]
+                linear += change @ exposures[[day + window, day]]
+        return profits
+
+    return require_finite(
+        scenarios.simulate(
+            roll, model, values, 1, offload, more_shocks=days, own=bool(shrunk.any())
+        )
+    )

@@ -67,8 +67,7 @@ def factor_exposures(
         raise InputError(
             f"{place(data, 'data')}: too little history: {len(x):,} days are shared with "
             f"{place(factors, 'factors')}, and {max(needed, window or 0):,} are needed"
-            + why
-            * bool(gaps.any())
+            + (why if gaps.any() else "")
         )
     basis, triangle = _orthonormal(x)
     present = y.notna().to_numpy().T

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-import scipy.fft
 from numpy.typing import ArrayLike
 
 from veilmul.finance import frames
@@ -107,21 +106,11 @@ def _walk(
     In high precision, because near a threshold a small error changes the regime. A scenario that
     has escaped goes on as zeros, so the calls are the same whatever happens.
     """
-    stacked = _rotated(model.matrices.reshape(-1, len(model.markets)))
+    stacked = model.matrices.reshape(-1, len(model.markets))
     with offload.matrix(stacked, [len(states)] * steps, high=True) as multiply:
         for _ in range(steps):
-            states = _advance(model, states, gains, multiply(_rotated(np.nan_to_num(states))))
+            states = _advance(model, states, gains, multiply(np.nan_to_num(states)))
             yield states
-
-
-def _rotated(rows: Floats) -> Floats:
-    """One fixed rotation of both sides leaves their product as it is, and the matrix without gaps.
-
-    With gaps, the SDK refuses a state in which a group of markets has died away. That is a proper
-    state here, and stopping at it would show the server when it was reached.
-    """
-    signs = np.random.default_rng(0).choice([-1.0, 1.0], rows.shape[1])
-    return scipy.fft.dct(rows * signs, norm="ortho")
 
 
 def _advance(model: MarketModel, states: Floats, gains: Floats, products: Floats) -> Floats:

@@ -8,8 +8,10 @@ import numpy as np
 
 from veilmul.client import Client, session_of
 from veilmul.core.costs import Costs
-from veilmul.core.scheme import Precision
+from veilmul.core.upload import upload_matrix
+from veilmul.matrix import Matrix
 from veilmul.support.arguments import require_flag
+from veilmul.support.arrays import read_matrix
 from veilmul.support.stats import Stats
 from veilmul_common.arrays import Array, Floats
 from veilmul_common.errors import InputError
@@ -93,8 +95,7 @@ class Offload:
         self.predicted_bytes += predicted
         self._watcher.uploading(predicted)
         started = time.perf_counter()
-        precision: Precision = "high" if high else "standard"
-        with client.upload(w, precision=precision, hide=not self._public, input_scale=1) as matrix:
+        with self._uploaded(client, w, high=high) as matrix:
             lead: float | None = local_seconds - (time.perf_counter() - started)
             self._watcher.planned(sum(calls))
 
@@ -114,6 +115,14 @@ class Offload:
         calls = batches(len(x), w)
         with self.matrix(w, calls, high=True) as multiply:
             return np.concatenate([*map(multiply, np.split(x, np.cumsum(calls)[:-1]))])
+
+    def _uploaded(self, client: Client, w: Floats, *, high: bool) -> Matrix:
+        # No watch for lost outputs: between a job's calls, its time or its error would show.
+        remote = upload_matrix(
+            session_of(client), read_matrix(w), pads="auto", hide=not self._public, high=high,
+            input_scale=np.ones(w.shape[1]), watch_losses=False,
+        )  # fmt: skip
+        return Matrix(remote, w.dtype)
 
     def _connected(self, given: Client | Callable[[], Client]) -> Client:
         client = self._client = given if isinstance(given, Client) else given()

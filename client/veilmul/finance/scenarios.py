@@ -1,13 +1,14 @@
 """Drawing scenarios a batch at a time, and revaluing a book in them."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from veilmul.finance.arguments import MAX_KEPT, require_between, require_whole, seeded
 from veilmul.finance.model import RiskModel
-from veilmul.finance.offload import Offload, batches
+from veilmul.finance.offload import Multiply, Offload, batches
 from veilmul_common.arrays import Floats
 from veilmul_common.errors import InputError
 
@@ -46,10 +47,11 @@ class Scenarios:
         self.paths = paths
         self._freedom = student_t
         # A stream for each use, so that the size of a batch does not change the scenarios.
-        self._common, self._own, self._scales = seeded(seed).spawn(3)
+        self._streams = seeded(seed).spawn(3)
 
-    def batches(
+    def simulate(
         self,
+        consume: Callable[[Iterator[Batch]], Floats],
         model: RiskModel,
         values: Floats,
         days: int,
@@ -57,43 +59,71 @@ class Scenarios:
         *,
         more_shocks: int = 0,
         own: bool = False,
-    ) -> Iterator[Batch]:
-        calls = batches(self.paths, model.matrix)
-        positions, used = model.loadings.shape
-        shocks = np.empty((calls[0], used + more_shocks))
-        own_shocks = np.empty((calls[0], positions if own or model.own is not None else 0))
+    ) -> Floats:
+        """What `consume` makes of all the batches.
+
+        A hedge may be too close for the server's precision. The whole run is then redone here, but
+        only after the last request, since pauses between batches would show that it is hedged.
+        """
+        calls, first = batches(self.paths, model.matrix), list[tuple[Floats, Floats]]()
+        own = own or model.own is not None
         # Always standard precision: choosing by the book would tell the server that it is hedged.
         with offload.matrix(model.matrix, calls, high=False, keep=model.held) as multiply:
-            start, too_coarse = 0, False
-            for rows in calls:
-                drawn = self._common.standard_normal(out=shocks[:rows])
-                moves = multiply(model.inputs(drawn[:, :used]))
-                if not start:
-                    too_coarse = _too_coarse(model, drawn[:, :used], moves, values, days)
-                yield Batch(
-                    slice(start, start + rows),
-                    drawn,
-                    drawn[:, :used] @ model.loadings.T if too_coarse else moves,
-                    self._own.standard_normal(out=own_shocks[:rows]),
-                    self._draw_scales(rows),
-                )
-                start += rows
+
+            def offloaded(shocks: Floats) -> Floats:
+                moves = multiply(model.inputs(shocks))
+                if not first:
+                    first.append((shocks[:_TRIAL_PATHS].copy(), moves[:_TRIAL_PATHS].copy()))
+                return moves
+
+            found = consume(self._batches(offloaded, model, calls, more_shocks, own))
+        if not _too_coarse(model, *first[0], values, days):
+            return found
+        del found
+        return consume(
+            self._batches(lambda x: x @ model.loadings.T, model, calls, more_shocks, own)
+        )
 
     def profits(self, model: RiskModel, values: Floats, days: int, offload: Offload) -> Floats:
         """Σ value·(exp(return) − 1) on each path."""
-        profits, exposures = np.empty(self.paths), values @ model.loadings
-        for batch in self.batches(model, values, days, offload):
-            linear = np.einsum("ij,j->i", batch.shocks, exposures)
-            scales = batch.scales * np.sqrt(days)
-            profits[batch.paths] = revalue(
-                batch.moves, linear, model.own, batch.own_shocks, scales, values
-            )
-        return require_finite(profits)
+        exposures = values @ model.loadings
 
-    def _draw_scales(self, rows: int) -> Floats:
+        def revalue_all(every: Iterator[Batch]) -> Floats:
+            profits = np.empty(self.paths)
+            for batch in every:
+                linear = np.einsum("ij,j->i", batch.shocks, exposures)
+                scales = batch.scales * np.sqrt(days)
+                profits[batch.paths] = revalue(
+                    batch.moves, linear, model.own, batch.own_shocks, scales, values
+                )
+            return profits
+
+        return require_finite(self.simulate(revalue_all, model, values, days, offload))
+
+    def _batches(
+        self, moves_of: Multiply, model: RiskModel, calls: list[int], more_shocks: int, own: bool
+    ) -> Iterator[Batch]:
+        """The same scenarios each time."""
+        common, of_own, of_scales = copy.deepcopy(self._streams)
+        positions, used = model.loadings.shape
+        shocks = np.empty((calls[0], used + more_shocks))
+        own_shocks = np.empty((calls[0], positions if own else 0))
+        start = 0
+        for rows in calls:
+            drawn = common.standard_normal(out=shocks[:rows])
+            yield Batch(
+                slice(start, start + rows),
+                drawn,
+                moves_of(drawn[:, :used]),
+                of_own.standard_normal(out=own_shocks[:rows]),
+                self._draw_scales(of_scales, rows),
+            )
+            start += rows
+
+    def _draw_scales(self, stream: np.random.Generator, rows: int) -> Floats:
         if self._freedom is None:
             return np.ones(rows)
-        return np.sqrt((self._freedom - 2) / self._scales.chisquare(self._freedom, rows))
+        return np.sqrt((self._freedom - 2) / stream.chisquare(self._freedom, rows))
 
 
 def revalue(
@@ -124,16 +154,12 @@ def revalue(
         return profits + linear * scales
 
 
-def _too_coarse(model: RiskModel, shocks: Floats, moves: Floats, values: Floats, days: int) -> bool:
-    """Whether a hedge is so close that even the higher terms' rounding error would show.
-
-    The product is then redone on the client, while the server gets the same calls as ever.
-    """
-    trial, scales = shocks[:_TRIAL_PATHS], np.full(min(len(shocks), _TRIAL_PATHS), np.sqrt(days))
+def _too_coarse(model: RiskModel, trial: Floats, moves: Floats, values: Floats, days: int) -> bool:
+    """Whether a hedge is so close that even the higher terms' rounding error would show."""
+    scales = np.full(len(trial), np.sqrt(days))
     exact = trial @ model.loadings.T
     wanted, found = (
-        revalue(each, exact @ values, None, trial, scales, values)
-        for each in (exact, moves[:_TRIAL_PATHS])
+        revalue(each, exact @ values, None, trial, scales, values) for each in (exact, moves)
     )
     with np.errstate(over="ignore", invalid="ignore"):
         return bool(np.linalg.norm(found - wanted) > _TOLERANCE * np.linalg.norm(wanted))

@@ -9,7 +9,9 @@ import shutil
 import numpy as np
 
 from veilmul.hosted.contents import Contents
+from veilmul.hosted.retirement import CachedVectors, can_retire
 from veilmul.secret.keys import Keys
+from veilmul.secret.matrices import fingerprint
 from veilmul.secret.sealing import Damaged, Unsealer, seal
 from veilmul.support.folders import cache_folder
 from veilmul_common.arrays import Array, Fixed
@@ -25,6 +27,8 @@ class Cache:
         self._folder = cache_folder() / keys.pseudonym("cache", root, "").hex()
 
     def read_contents(self, memory: int) -> Contents | None:
+        if not can_retire():
+            return None
         with contextlib.suppress(Damaged, OSError), (self._folder / _CONTENTS).open("rb") as file:
             sealed, length = (
                 Unsealer(file, self._keys, self._purpose(_CONTENTS)),
@@ -35,10 +39,12 @@ class Cache:
             contents = Contents(manifest.tobytes(), memory)
             for array in contents.arrays():
                 sealed.fill(array)
-            return contents
+            return None if self.vectors_of(contents).retired else contents
         return None
 
     def write_contents(self, contents: Contents) -> None:
+        if not can_retire():
+            return
         manifest = np.frombuffer(contents.manifest_bytes, np.uint8)
         self._write(_CONTENTS, [np.array([manifest.size], "<u8"), manifest, *contents.arrays()])
 
@@ -52,8 +58,10 @@ class Cache:
     def write_matrix(self, index: int, integers: Fixed) -> None:
         self._write(f"matrix.{index}", [integers])
 
-    def discard(self) -> None:
-        """After a failed check, the check vectors may have given something away."""
+    def vectors_of(self, contents: Contents) -> CachedVectors:
+        return CachedVectors(fingerprint(contents.secrets), self._discard)
+
+    def _discard(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _write(self, name: str, arrays: list[Array]) -> None:

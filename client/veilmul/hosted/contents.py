@@ -12,7 +12,7 @@ from veilmul_common.models import manifest as manifests
 from veilmul_common.models.manifest import MatrixShape, require
 from veilmul_common.protocol import words
 from veilmul_common.protocol.fixedpoint import longest_square
-from veilmul_common.protocol.params import MAX_MAGNITUDE, VISIBLE, VISIBLE_VALUE_BYTES
+from veilmul_common.protocol.params import MATRIX_NORM, MAX_MAGNITUDE, VISIBLE, VISIBLE_VALUE_BYTES
 
 
 class Contents:
@@ -31,9 +31,9 @@ class Contents:
             for name, pieces in self.pieces.items()
             if not name.startswith("matrix")
         }
-        # With the checks of hints too, since a later start may choose other pads.
+        # With the checks of words too, since a later start may choose other pads.
         self.secrets = [
-            MatrixSecrets(s.outputs, s.inputs, s.groups, hidden=False, for_hints=True)
+            MatrixSecrets(s.outputs, s.inputs, s.groups, VISIBLE, for_pads=True)
             for s in self.shapes
         ]
 
@@ -83,7 +83,7 @@ class Contents:
 
     def _rows(self, index: int, next_piece: Callable[[], Bytes]) -> Iterator[tuple[int, Fixed]]:
         inputs = self.shapes[index].inputs
-        row_bytes, longest = VISIBLE_VALUE_BYTES * inputs, VISIBLE.matrix_norm + inputs**0.5 / 2 + 1
+        row_bytes, longest = VISIBLE_VALUE_BYTES * inputs, MATRIX_NORM + inputs**0.5 / 2 + 1
         for piece in self.pieces[f"matrix.{index}"]:
             raw = next_piece()
             rows = words.unpack_signed(raw, VISIBLE_VALUE_BYTES, raw.size // row_bytes)

@@ -14,14 +14,15 @@ from veilmul.hosted.cache import Cache
 from veilmul.hosted.contents import Contents
 from veilmul.hosted.listing import list_models
 from veilmul.hosted.pieces import Pieces
-from veilmul.hosted.pins import Pin
+from veilmul.hosted.pins import Trust
 from veilmul.hosted.tokenizer import read_tokenizer
 from veilmul.hosted.unchecked import UncheckedModel
 from veilmul.net.stored import StoredMatrix
+from veilmul.offload.batches import follow_batches
 from veilmul.offload.layers import ConvolutionLayer, DenseLayer
 from veilmul.offload.ops import stand_in
 from veilmul.offload.weight import Layer, WeightView
-from veilmul.secret.encoding import NO_UNITS, Codec
+from veilmul.secret.encoding import Codec
 from veilmul.secret.pads.catalog import PadChoice
 from veilmul.support.progress import progress
 from veilmul.support.stats import Tally
@@ -42,16 +43,18 @@ def load_model(
     roots = {model.name: model.root for model in list_models(session, session.link)}
     if name not in roots:
         raise InputError(f"the server has no model {name!r}; it has: {', '.join(roots) or 'none'}")
-    address, tally = session.link.endpoint.address, Tally()
-    # An embedded server's port means nothing the next time.
-    pin = Pin(session.options.keys, name, address, lasting=not session.owns_server)
-    pin.require(roots[name], root)
+    # An embedded server hosts the user's own folder, and its port means nothing the next time.
+    trust = Trust(session.options.keys, name, session.link.endpoint.address, session.level)
+    lasting, tally = not session.owns_server, Tally()
+    if lasting or root is not None:
+        trust.require(roots[name], root)
     loader = _Loader(session, roots[name])
     module: Any = loader.unchecked() if unchecked else loader.checked(pads)
     module.root, module.assets = roots[name], loader.assets()
     if "tokenizer.json" in module.assets:
         module.tokenizer = read_tokenizer(module.assets)
-    pin.keep(roots[name])
+    if lasting:
+        trust.keep(roots[name], named=root is not None)
     tally.lap("setup")
     session.meter.add(tally)
     return module
@@ -62,11 +65,12 @@ class _Loader:
         self._session, self._root = session, bytes.fromhex(root)
         self._pieces = Pieces(session, self._root)
         self._cache = Cache(session.options.keys, root)
-        session.on_failed_check(self._cache.discard)
         memory = session.budget.limit
         cached = self._cache.read_contents(memory)
         self._is_filled = cached is not None
         self._contents = cached or Contents(self._pieces.read(MANIFEST_KEY).tobytes(), memory)
+        if self._contents.secrets:
+            session.depend_on(self._cache.vectors_of(self._contents))
 
     def unchecked(self) -> nn.Module:
         contents = self._contents
@@ -92,6 +96,7 @@ class _Loader:
                 contents.secrets[index].integers = kept.pop(index, None)
                 layers[index].ready = self._layer(index, scheme)
                 advance(1)
+        follow_batches(module)
         return module
 
     def assets(self) -> dict[str, bytes]:
@@ -144,13 +149,15 @@ class _Loader:
         matrix = contents.manifest.matrices[index]
         first, (units, factors) = matrix.weights[0], contents.scales(index)
         name = _label(first.names[0])
-        codec = Codec(planned.params, factors, units, NO_UNITS, hidden=False)
+        codec = Codec(factors, units)
         matrices = {StoredMatrix(matrix_id(self._root, index)): contents.secrets[index]}
         if planned.shape.is_kernel:
             kernel = RemoteKernel(session, planned, codec, matrices)
             return ConvolutionLayer(name, kernel, tuple(first.shape), matrix.groups)
         with session.setting_up(planned.shape, planned.pads.name) as scheme:
-            return DenseLayer(name, RemoteMatrix(session, scheme, codec, matrices))
+            # Its publisher traced it, or else transformers' own code calls it.
+            remote = RemoteMatrix(session, scheme, codec, matrices)
+            return DenseLayer(name, remote, input_stays=True)
 
 
 class _LateLayer(Layer):

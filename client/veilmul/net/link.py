@@ -5,7 +5,7 @@ import math
 import queue
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import grpc
@@ -99,8 +99,14 @@ class Stream:
 class Link:
     """The connection to one server, with a pool of open streams."""
 
-    def __init__(self, endpoint: Endpoint, timeout: float) -> None:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        timeout: float,
+        on_failed_check: Callable[[IntegrityError], None] = lambda _: None,
+    ) -> None:
         self.endpoint = endpoint
+        self.on_failed_check = on_failed_check
         self.timeout = timeout
         self.metadata = endpoint.metadata()
         self._channel = endpoint.open()
@@ -157,11 +163,15 @@ class Link:
             f"{self.endpoint.address} made no progress for {self.timeout:g} s (see timeout=)"
         )
 
-    def close(self) -> None:
+    def halt(self) -> None:
+        """End all streams and retries, and allow no more. Only `call` still works."""
         with self._lock:
             self.closed.set()
             for stream in list(self._streams):
                 self._drop(stream)
+
+    def close(self) -> None:
+        self.halt()
         self._channel.close()
 
     def _drop(self, stream: Stream) -> None:

@@ -21,6 +21,8 @@ from veilmul_common.sizes import ceil_div
 _STREAMS = min(max(CORES, 2), 8)
 _BYTES_IN_FLIGHT = 12 << 20  # for each stream
 _SMALLEST_CHUNK_BYTES, _LARGEST_CHUNK_BYTES = 2 * CHUNK_BYTES, 4 * CHUNK_BYTES
+# The server reads the whole matrix for each chunk, and a hidden one is several times as large.
+_ROWS_FOR_A_CIPHERTEXT = 64
 _CHUNKS_TO_OVERLAP = 8
 _MOST_RESTORES = 8  # for each worker, without a chunk finishing
 
@@ -42,13 +44,16 @@ class Job(NamedTuple):
     is_setup: bool = False
 
 
-def chunk_rows(rows: int, row_bytes: int) -> int:
+def chunk_rows(rows: int, row_bytes: int, *, hidden: bool = False) -> int:
     """Rows to a message: a power of two, so that chunks seldom straddle blocks of pads.
 
     Large chunks cost both ends less by the byte, but a job needs several for its stages to overlap.
     """
     share = rows * row_bytes // _CHUNKS_TO_OVERLAP
-    size = min(max(share, _SMALLEST_CHUNK_BYTES), _LARGEST_CHUNK_BYTES)
+    largest = _LARGEST_CHUNK_BYTES
+    if hidden:
+        largest = min(max(largest, _ROWS_FOR_A_CIPHERTEXT * row_bytes), _BYTES_IN_FLIGHT)
+    size = min(max(share, _SMALLEST_CHUNK_BYTES), largest)
     return 1 << (max(1, size // row_bytes).bit_length() - 1)
 
 
@@ -91,6 +96,8 @@ class Pipeline:
 
     def _fail(self, error: BaseException) -> None:
         self._errors.append(error)
+        if isinstance(error, IntegrityError):  # at once, since other calls are sending meanwhile
+            self._link.on_failed_check(error)
         self._over.set()
         with self._lock:  # or a stream might be back in the pool, and another call's by now
             for stream in self._streams:

@@ -34,3 +34,9 @@ class Requests:
         request = pb.Request(product=self._template)
         request.product.rows, request.product.pad_key = rows, key
         return request.SerializeToString()
+
+    def for_seed(self, seed: bytes, rows: range) -> bytes:
+        request = pb.Request(product=self._template)
+        request.product.rows = len(rows)
+        request.product.seeded.seed, request.product.seeded.first_row = seed, rows.start
+        return request.SerializeToString()

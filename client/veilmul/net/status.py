@@ -41,8 +41,10 @@ def describe(link: Link, hello: pb.DescribeRequest) -> ServerStatus:
             advice = " Check ca= and cert=; a server without TLS needs insecure=True."
         raise UnavailableError(f"cannot connect to {error}.{advice}") from None
     if info.protocol != PROTOCOL_VERSION:
+        older = "the server" if info.protocol < PROTOCOL_VERSION else "this client"
         raise UnavailableError(
-            f"the server speaks protocol {info.protocol}, and this client {PROTOCOL_VERSION}"
+            f"{link.endpoint.address} runs Veilmul {server_text(info.version)} with protocol "
+            f"{info.protocol}, and this client needs protocol {PROTOCOL_VERSION}. Upgrade {older}."
         )
     return ServerStatus(
         version=server_text(info.version),

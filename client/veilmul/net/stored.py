@@ -9,9 +9,8 @@ from collections.abc import Iterable
 from veilmul.net.link import Link, MatrixMissing, Stream
 from veilmul.support.stats import Tally
 from veilmul_common import veilmul_pb2 as pb
-from veilmul_common.arrays import Words
 from veilmul_common.errors import IntegrityError, UnavailableError, VeilmulError
-from veilmul_common.protocol import wire, words
+from veilmul_common.protocol import wire
 
 _PARTS_IN_FLIGHT = 8
 _IN_MEMORY_BYTES = 1 << 20
@@ -33,22 +32,23 @@ class UploadedMatrix(StoredMatrix):
     """A matrix that the client sends. Its very bytes are kept, in a nameless temporary file.
 
     They are what the server sees, so they hold no secret. A hidden matrix must be restored from
-    them: a second encryption of the same noisy matrix would give it away.
+    them: a second encryption under the same secrets would give it away.
     """
 
-    def __init__(self, outputs: int, inputs: int, value_bytes: int, parts: Iterable[Words]) -> None:
+    def __init__(
+        self, outputs: int, inputs: int, value_bytes: int, parts: Iterable[wire.MatrixBlock]
+    ) -> None:
         self._spool = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
         self._lengths: list[int] = []
         self._lock = threading.Lock()
         digest = hashlib.sha256()
         try:
             for part in parts:
-                rows, columns = part.shape
                 shape = pb.MatrixPart(
                     outputs=outputs, inputs=inputs, value_bytes=value_bytes,
-                    rows=rows, columns=columns,
+                    rows=part.rows, columns=part.columns, seed=part.seed,
                 )  # fmt: skip
-                message = wire.frame(words.pack(part, value_bytes), pb.Request(part=shape))
+                message = wire.frame(part.values, pb.Request(part=shape))
                 digest.update(message)
                 self._lengths.append(self._spool.write(message))
             self._spool.flush()

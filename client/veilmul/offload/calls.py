@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from veilmul.core.remote import RemoteMatrix
+from veilmul.offload.batches import current_batch
 from veilmul.support import arrays
 from veilmul.support.tensors import to_numpy
 from veilmul_common.errors import InputError
 from veilmul_common.models.faults import note_fault
 
 rehearsal: ContextVar[dict[RemoteMatrix, list[int]] | None] = ContextVar("rehearsal", default=None)
-"""While set, products only note their row counts here, and give zeros."""
+"""While set, products only note here how many rows they would send, and give zeros."""
 
 around_each: ContextVar[Callable[[], contextlib.AbstractContextManager[object]]] = ContextVar(
     "around_each", default=contextlib.nullcontext
@@ -36,8 +37,8 @@ def rehearsing() -> Iterator[dict[RemoteMatrix, list[int]]]:
 def multiply(remote: RemoteMatrix, x: Tensor, name: str) -> Tensor:
     """The products of the rows of `x`, of its type.
 
-    A row that is not finite goes as zeros and comes back as NaN, much as it would locally. Stopping
-    here instead would tell the server where the data went wrong.
+    A row that is not finite goes with ones in place of such values, and comes back as NaN, much as
+    it would locally. Stopping, or any work that only such rows took, would show in the timing.
     """
     with around_each.get()():
         return _multiply(remote, x, name)
@@ -46,20 +47,16 @@ def multiply(remote: RemoteMatrix, x: Tensor, name: str) -> Tensor:
 def _multiply(remote: RemoteMatrix, x: Tensor, name: str) -> Tensor:
     if not x.is_floating_point():
         raise InputError(f"{name!r} expects floats, got {x.dtype}")
-    values = to_numpy(x, "x")
-    rows = arrays.Rows(values)
-    out = remote.blank_result(rows, arrays.working_type(values.dtype))
-    bad = None
+    values, batch = to_numpy(x, "x"), current_batch(x)
+    rows, row_factors = arrays.with_usable_values(values)
+    out = remote.blank_result(rows, row_factors.dtype)
     if (counts := rehearsal.get()) is not None:
-        counts.setdefault(remote, []).append(rows.count)
+        counts.setdefault(remote, []).append(remote.sent_rows(rows.count, batch))
         out.fill(0)
     else:
-        if rows.first_unusable():
-            bad = np.asarray(arrays.unusable(values).any(axis=-1))
-            rows = arrays.Rows(np.where(bad[..., None], values.dtype.type(0), values))
+        remote.multiply(rows, out, batch)
+        out *= row_factors[:, None]
+        if np.isnan(row_factors).any():
             note_fault(f"the input of {name!r} is not finite")
-        remote.multiply(rows, out)
-    out = out.reshape(*rows.leading, remote.scheme.shape.outputs)
-    if bad is not None:
-        out[bad] = np.nan
-    return torch.from_numpy(out).to(x.device, x.dtype)
+    y = torch.from_numpy(out.reshape(*x.shape[:-1], remote.scheme.shape.outputs))
+    return y.to(x.device, x.dtype)

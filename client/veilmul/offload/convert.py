@@ -12,6 +12,7 @@ from veilmul.core.scheme import Scheme
 from veilmul.core.session import Session
 from veilmul.core.upload import upload_kernel, upload_matrix
 from veilmul.offload import dropping
+from veilmul.offload.batches import follow_batches
 from veilmul.offload.checkpoints import keep_checkpoints_whole
 from veilmul.offload.copies import copy_with
 from veilmul.offload.fastest import Race
@@ -59,6 +60,7 @@ def offload(session: Session, module: _Module, example: object, options: Options
     twin = copy_with(module, views)
     if views:
         keep_checkpoints_whole(twin, sources)
+        follow_batches(twin)
         if placement.for_inference:
             freeze(twin)
     return twin
@@ -74,7 +76,8 @@ class _Uploader:
         if unit.is_convolution:
             layers = [self._convolution(sources[0].weight, first.groups)]
         else:
-            dense = self._dense(functools.partial(unit.matrix, sources), self._scheme.pads.name)
+            matrix = functools.partial(unit.matrix, sources)
+            dense = self._dense(matrix, self._scheme.pads.name, input_stays=unit.input_stays)
             if self._options.placement == "fastest":
                 race = dense.shortcut = Race(dense.remote, unit.matrix(sources))
                 if not race.ever_remote:
@@ -91,14 +94,19 @@ class _Uploader:
             row += 0 if unit.merged else site.outputs
         return views
 
-    def _dense(self, matrix: Callable[[], Tensor], pads: str) -> DenseLayer:
+    def _dense(
+        self, matrix: Callable[[], Tensor], pads: str, *, input_stays: bool = False
+    ) -> DenseLayer:
         # A layer's inputs are in one unit, so an output far below the others is no loss.
         remote = upload_matrix(
             self._session, self._values(matrix()), pads=pads,
             hide=self._scheme.shape.hidden, high=self._scheme.high, watch_losses=False,
         )  # fmt: skip
         return DenseLayer(
-            self._name, remote, lambda: self._dense(lambda: matrix().T, self._options.pads)
+            self._name,
+            remote,
+            lambda: self._dense(lambda: matrix().T, self._options.pads),
+            input_stays=input_stays,
         )
 
     def _convolution(self, weight: Callable[[], Tensor], groups: int) -> ConvolutionLayer:

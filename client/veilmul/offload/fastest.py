@@ -10,6 +10,7 @@ from torch import Tensor
 from veilmul.core.costs import Costs, Speeds
 from veilmul.core.remote import RemoteMatrix
 from veilmul.core.scheme import Scheme
+from veilmul.offload.batches import current_batch
 from veilmul.offload.speeds import best_time, remote_time
 
 _ROWS = (1, 16, 256)
@@ -40,15 +41,15 @@ class Race:
 
     @property
     def ever_remote(self) -> bool:
-        return any(map(self._prefers_remote, _ROWS))
+        return any(self._prefers_remote(self._sent_rows(rows)) for rows in _ROWS)
 
     def __call__(self, x: Tensor) -> Tensor | None:
-        if self._prefers_remote(x.shape[:-1].numel()):
+        if self._prefers_remote(self._sent_rows(x.shape[:-1].numel(), current_batch(x))):
             return None
         return F.linear(x, self._matrix.to(x))
 
-    def _prefers_remote(self, rows: int) -> bool:
+    def _prefers_remote(self, sent: int) -> bool:
         # The server sees the choice, so it rests on the fewest rows that look like these.
-        fewest = bisect.bisect_left(range(rows), self._sent_rows(rows), key=self._sent_rows)
+        fewest = bisect.bisect_left(range(sent), sent, key=self._sent_rows)
         remote, local = (np.interp(fewest, _ROWS, times) for times in (self._remote, self._local))
         return bool(_MARGIN * remote < local)

@@ -13,6 +13,7 @@ from torch import Tensor
 from veilmul.core.kernel import RemoteKernel
 from veilmul.core.remote import RemoteMatrix
 from veilmul.offload import calls
+from veilmul.offload.batches import current_batch, within_batch
 from veilmul.offload.weight import Layer
 from veilmul_common.errors import InputError
 from veilmul_common.protocol.geometry import Geometry, Pair
@@ -45,12 +46,13 @@ class _Linear(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, x: Tensor, forward: Any, backward: Any) -> Tensor:
-        context.transpose = backward
+        context.transpose, context.batch = backward, current_batch(x)
         return forward(x)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        return context.transpose(gradients[0]), None, None
+        with within_batch(context.batch):
+            return context.transpose(gradients[0]), None, None
 
 
 def _apply(
@@ -65,23 +67,31 @@ class _Shared(NamedTuple):
     """A product of which only some rows have been asked for so far."""
 
     x: Tensor
-    was: Tensor  # a copy, since `x` may be changed in place between two layers
+    was: Tensor  # a copy, since a write through `x.data` or NumPy leaves the version as it was
     history: tuple[object, ...]
     y: Tensor
     given: set[range]
 
 
 class DenseLayer(_Transposable["DenseLayer"]):
-    """One matrix on the server, which may be a stack of several layers' weights."""
+    """One matrix on the server, which may be a stack of several layers' weights.
+
+    Stacked layers share a product unless their input was written to in between. That is decided
+    by the tensor's version and not by its values, or the number of calls would depend on the data.
+    Under `inference_mode` there are no versions, so they share only if `input_stays` is known.
+    """
 
     def __init__(
         self,
         name: str,
         remote: RemoteMatrix,
         upload_transpose: Callable[[], "DenseLayer"] | None = None,
+        *,
+        input_stays: bool,
     ) -> None:
         super().__init__(name, upload_transpose)
         self.remote = remote
+        self._input_stays = input_stays
         self.shortcut: Callable[[Tensor], Tensor | None] | None = None  # may compute locally
         self._threads = threading.local()
 
@@ -99,11 +109,13 @@ class DenseLayer(_Transposable["DenseLayer"]):
     def _part(self, x: Tensor, rows: range) -> Tensor:
         shared: _Shared | None = getattr(self._threads, "shared", None)
         is_real = calls.rehearsal.get() is None
-        history = x.grad_fn, x.requires_grad and torch.is_grad_enabled(), is_real
+        version = None if x.is_inference() else x._version
+        history = x.grad_fn, x.requires_grad and torch.is_grad_enabled(), is_real, version
         if not (
             shared
             and shared.x is x
             and shared.history == history
+            and (version is not None or self._input_stays)
             and rows not in shared.given
             and torch.equal(shared.was, _bits(x))
         ):

@@ -34,6 +34,7 @@ class Unit:
 
     sites: list[Site]
     merged: bool = False
+    input_stays: bool = False  # it is known that nothing writes to the input between its parts
     scheme: Scheme | None = None  # None while it stays local
     reason: str = ""
     memory: int = 0  # what it takes from the budget
@@ -99,6 +100,9 @@ def place(session: Session, module: nn.Module, example: object, options: Options
         else:
             movable.append(site)
     candidates = _fuse(module, movable, example, result, options, hidden)
+    for unit in candidates:
+        was_traced = result.trace is not None and len(unit.sites) > 1
+        unit.input_stays = was_traced or _has_known_caller(module, unit.sites[0])
     planner = session.planner()
     # Those that gain most from lattice pads choose first.
     for unit in sorted(candidates, key=Unit.work, reverse=True):
@@ -166,6 +170,15 @@ def _fuse(
         stacks = decided.trace.stacks(free) if decided.trace else guess_stacks(free)
         units += [unit for unit in map(Unit, stacks) if unit.outputs <= MAX_FEATURES]
     return units + [Unit([site]) for site in _not_in(units, sites)]
+
+
+def _has_known_caller(module: nn.Module, site: Site) -> bool:
+    """Whether torch's or transformers' code multiplies by it, which leaves shared inputs be."""
+    path = site.names[0].rpartition(".")[0]
+    if isinstance(module.get_submodule(path), nn.MultiheadAttention | nn.RNNBase):
+        return True
+    caller = module.get_submodule(path.rpartition(".")[0])
+    return type(caller).__module__.startswith("transformers.models.")
 
 
 def _not_in(units: list[Unit], sites: list[Site]) -> list[Site]:

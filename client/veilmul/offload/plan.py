@@ -8,6 +8,7 @@ from torch import nn
 from veilmul.core.costs import Costs, Speeds
 from veilmul.core.session import Session
 from veilmul.offload import dropping
+from veilmul.offload.batches import batch_of
 from veilmul.offload.convert import require_module
 from veilmul.offload.options import Options
 from veilmul.offload.placement import Unit, place
@@ -98,11 +99,13 @@ def make_plan(session: Session, module: nn.Module, example: object, options: Opt
     timed = trace(module, [site for unit in units for site in unit.sites], example)
     speeds = measure_speeds(session)
     return Plan(
-        [_layer(unit, timed, speeds, session.level) for unit in units], timed.seconds, change
+        [_layer(unit, timed, speeds, session.level, batch_of(example)) for unit in units],
+        timed.seconds,
+        change,
     )
 
 
-def _layer(unit: Unit, timed: Trace, speeds: Speeds, level: int) -> LayerPlan:
+def _layer(unit: Unit, timed: Trace, speeds: Speeds, level: int, batch: int) -> LayerPlan:
     local = sum(use.seconds for site in unit.sites for use in timed.uses[site])
     plan = LayerPlan(unit.name, (unit.outputs, unit.inputs), False, unit.reason, local, local)
     if unit.scheme is None:
@@ -111,7 +114,7 @@ def _layer(unit: Unit, timed: Trace, speeds: Speeds, level: int) -> LayerPlan:
     seconds, wire, memory = 0.0, 0, unit.memory
     for use in uses:
         costs = Costs(unit.scheme.at(use.geometry) if use.geometry else unit.scheme)
-        rows = rows_to_send(level, use.rows)
+        rows = rows_to_send(level, use.rows, batch)
         seconds += costs.call_seconds(rows, speeds)
         wire += costs.call_bytes(rows)
         memory = max(memory, costs.own_memory)

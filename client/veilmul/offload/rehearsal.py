@@ -11,4 +11,4 @@ def prepare(model: nn.Module, example: object, times: int) -> None:
         # In training mode a run would leave its mark on batch statistics.
         run_example(sharing_copy(model) if model.training else model, example)
     for remote, rows in counts.items():
-        remote.prepare_sent(times * sum(map(remote.sent_rows, rows)))
+        remote.prepare_sent(times * sum(rows))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from veilmul.core.costs import LIMB_PRODUCTS, Costs, Speeds
+from veilmul.core.costs import Costs, Speeds
 from veilmul.core.remote import RemoteMatrix
 from veilmul.core.session import Session
 from veilmul.core.upload import upload_matrix
@@ -66,7 +66,7 @@ def _measure(session: Session) -> Speeds:
         round_trip=round_trip,
         wire_byte=wire_byte,
         stored_byte=max(one, 0) / (2 * w.numel()),
-        limb_product=computing / (128 * w.numel() * LIMB_PRODUCTS[5]),
+        limb_product=computing / (128 * w.numel() * Costs(wide.scheme).limb_products),
         fft_value=lattice,
         exact_multiplication=precomputed,
         local_weight=best_time(lambda: w[:1] @ w.T) / w.numel(),

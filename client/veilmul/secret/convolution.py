@@ -3,15 +3,16 @@
 import numpy as np
 
 from veilmul.secret.encoding import NO_UNITS, Codec, RowUnits
-from veilmul.secret.freivalds import require_equal
+from veilmul.secret.freivalds import Check, require_equal
 from veilmul.secret.masking import Mask
 from veilmul.secret.matrices import MatrixSecrets
 from veilmul.secret.pads.stock import Pads
 from veilmul.secret.product import Ticket
-from veilmul_common.arrays import Array, Bytes, Fixed, Floats, Integers
+from veilmul_common.arrays import Array, Bytes, Fixed, Floats, Integers, Words
 from veilmul_common.protocol.decoding import decode_block
 from veilmul_common.protocol.fixedpoint import Encoded
 from veilmul_common.protocol.geometry import Geometry
+from veilmul_common.protocol.params import INPUT_NORM
 from veilmul_common.protocol.samples import encode_samples
 from veilmul_common.protocol.wire import reply_rows
 from veilmul_common.ring.convolutions import ChannelPair
@@ -24,13 +25,11 @@ class SampleCodec(Codec):
     def __init__(self, kernel_codec: Codec, geometry: Geometry) -> None:
         # The kernel's factors repeat for each tap; groups have none of their own.
         factors = np.resize(kernel_codec.factors, geometry.in_channels)
-        units, rest_units = kernel_codec.units, kernel_codec.rest_units
-        super().__init__(kernel_codec.params, factors, units, rest_units, hidden=False)
+        super().__init__(factors, kernel_codec.units, kernel_codec.rest_units)
         self._geometry = geometry
 
     def fixed(self, rows: Array, factors: Floats, *, keep_rest: bool) -> Encoded:
-        norm = self.params.input_norm
-        return encode_samples(rows, factors, norm, self._geometry, keep_rest=keep_rest)
+        return encode_samples(rows, factors, INPUT_NORM, self._geometry, keep_rest=keep_rest)
 
     def decode(self, products: list[Integers], rows: RowUnits, out: Array) -> None:
         # Each sample is decoded as a block with a row for each channel, so the roles swap.
@@ -43,7 +42,7 @@ class SampleCodec(Codec):
             rest_units = np.full(positions, rows.rest[n]) if self.high else NO_UNITS
             decode_block(
                 main[n], of_kernel_rest[n], of_sample_rest[n],
-                self.units, self.rest_units, units, rest_units, 0.0, target,
+                self.units, self.rest_units, units, rest_units, target,
             )  # fmt: skip
 
 
@@ -58,14 +57,30 @@ class ConvolutionProduct:
         self._r, self._u = secrets.check.r, ChannelPair(secrets.check.u, geometry)
 
     def mask(self, x: Fixed, pads: Pads, request: Bytes) -> Ticket:
-        self._mask.apply(x, pads.inputs, None, request)
+        self._mask.apply(x, pads, None, request)
         return Ticket(pads.outputs, self._u.convolve(x))
 
     def unmask(self, reply: Bytes, ticket: Ticket) -> Integers:
         geometry, samples = self._geometry, len(ticket.expected)
         z = reply_rows(reply, samples, geometry.outputs * self._mask.params.reply_bytes)
         y, _ = self._mask.remove(z, ticket.pads, None)
-        maps = y.reshape(samples, geometry.out_channels, -1)
-        found = np.array([combine_rows(self._r, sample) for sample in maps])
-        require_equal(found, ticket.expected, "a product")
+        require_equal(_over_channels(self._r, y), ticket.expected, "a product")
         return y
+
+
+class SampleWordCheck:
+    """A kernel's `Check` of words, for whole samples of them."""
+
+    def __init__(self, check: Check, geometry: Geometry) -> None:
+        pairs = np.s_[0:2], np.s_[1:3]  # the three vectors, two at a time
+        self._pairs = [(check.r[pair], ChannelPair(check.u[pair], geometry)) for pair in pairs]
+
+    def verify(self, sent: Words, reply: Words, word_bits: int, what: str) -> None:
+        spare = np.uint64(64 - word_bits)
+        for r, u in self._pairs:
+            require_equal(_over_channels(r, reply) << spare, u.convolve(sent) << spare, what)
+
+
+def _over_channels(r: Words, samples: Array) -> Words:
+    maps = samples.reshape(len(samples), r.shape[1], -1)
+    return np.array([combine_rows(r, sample) for sample in maps])

@@ -3,9 +3,13 @@
 import numpy as np
 
 from veilmul.secret import entropy
-from veilmul_common.arrays import Array, Words
+from veilmul_common.arrays import Array, Bytes, Words
 from veilmul_common.errors import IntegrityError
+from veilmul_common.ring import wide
 from veilmul_common.ring.matrices import combine_rows, project_rows
+from veilmul_common.ring.wide import WideWords
+
+_NOTHING = np.empty((0, 0), np.uint64)
 
 
 class Check:
@@ -17,8 +21,7 @@ class Check:
     """
 
     def __init__(self, outputs: int, inputs: int, *, of_words: bool = False) -> None:
-        self.r = entropy.uniform_words(3 if of_words else 2, outputs)
-        self.r[2:] |= np.uint64(1)
+        self.r = _vectors(outputs, of_words=of_words)
         self.u = np.zeros((len(self.r), inputs), np.uint64)
 
     def absorb(self, block: Array, first_row: int = 0, first_column: int = 0) -> None:
@@ -34,12 +37,46 @@ class Check:
             block = rows[start - first_row : (group + 1) * in_group - first_row]
             self.absorb(block, start, group * rows.shape[1])
 
-    def expect(self, inputs: Array) -> Words:
-        """What `verify` must find in the products of these rows."""
-        return project_rows(inputs, self.u)
+    def verify(self, sent: Words, reply: Words, word_bits: int, what: str) -> None:
+        """Raise IntegrityError unless `reply` is W·sent in the low `word_bits` bits."""
+        spare = np.uint64(64 - word_bits)
+        require_equal(
+            project_rows(reply, self.r) << spare, project_rows(sent, self.u) << spare, what
+        )
 
-    def verify(self, outputs: Array, expected: Words, what: str) -> None:
-        require_equal(project_rows(outputs, self.r), expected, what)
+
+class StackCheck:
+    """A `Check` of words for a hidden matrix's stack, with u and all sums at the word's width."""
+
+    def __init__(self, outputs: int, inputs: int, word_bytes: int) -> None:
+        self._width = word_bytes
+        self._r = WideWords.of(_vectors(outputs, of_words=True))
+        self._u = WideWords(*np.zeros((2, 3, inputs), np.uint64))
+
+    def absorb(self, block: Bytes, first_row: int, first_column: int) -> None:
+        lows, tops = wide.combine_rows(self._r, first_row, block, self._width)
+        if self._width == 8:  # such words are read as tops, and so will those that u multiplies be
+            lows, tops = WideWords.of(tops)
+        place = np.s_[:, first_column : first_column + tops.shape[1]]
+        before = WideWords(self._u.lows[place], self._u.tops[place] + tops)
+        self._u.lows[place], self._u.tops[place] = before.plus(lows.view(np.int64))
+
+    def expect(self, sent: Bytes) -> Words:
+        """What `verified` must find in the products of these rows."""
+        return wide.project_rows(sent, self._width, self._u, wide.halves(1), _NOTHING)
+
+    def verified(self, reply: Bytes, expected: Words, factor: int = 1) -> Words:
+        """The top 64 bits of each word times `factor`, or IntegrityError."""
+        tops = np.empty((len(reply), self._r.tops.shape[1]), np.uint64)
+        found = wide.project_rows(reply, self._width, self._r, wide.halves(factor), tops)
+        require_equal(found, expected, "a product with a hidden matrix")
+        return tops
+
+
+def _vectors(outputs: int, *, of_words: bool) -> Words:
+    r = entropy.uniform_words(3 if of_words else 2, outputs)
+    r[2:] |= np.uint64(1)
+    return r
 
 
 def require_equal(found: Words, expected: Words, what: str) -> None:

@@ -40,7 +40,7 @@ class MatrixProduct:
         self._check, self._hiding = secrets.check, secrets.hiding
 
     def mask(self, x: Fixed, pads: Pads, request: Bytes) -> Ticket:
-        expected = self._mask.apply(x, pads.inputs, self._check.u, request)
+        expected = self._mask.apply(x, pads, self._check.u, request)
         return self._ticket(pads, expected, request)
 
     def unmask(self, reply: Bytes, ticket: Ticket) -> Integers:
@@ -53,7 +53,7 @@ class MatrixProduct:
         self, x: Array, codec: Codec, pads: Pads, request: Bytes
     ) -> tuple[Ticket, Floats]:
         """Encode and `mask` in one pass. Also returns the rows' units."""
-        expected, units = self._mask.apply_to_floats(x, codec, pads.inputs, self._check.u, request)
+        expected, units = self._mask.apply_to_floats(x, codec, pads, self._check.u, request)
         return self._ticket(pads, expected, request), units
 
     def unmask_floats(
@@ -65,7 +65,7 @@ class MatrixProduct:
         require_equal(found, ticket.expected, "a product")
 
     def _ticket(self, pads: Pads, expected: Words, request: Bytes) -> Ticket:
-        stack = self._hiding.expect(request.view(np.uint64)) if self._hiding else None
+        stack = self._hiding.expect(request) if self._hiding else None
         return Ticket(pads.outputs, expected, stack)
 
     def _decrypted(self, reply: Bytes, ticket: Ticket) -> Bytes:
@@ -73,5 +73,6 @@ class MatrixProduct:
         row_bytes = self._shape.reply_words * self._mask.params.reply_bytes
         z = reply_rows(reply, len(ticket.expected), row_bytes)
         if self._hiding and ticket.expected_stack is not None:
-            return self._hiding.decrypt(z, ticket.expected_stack, exact=False).view(np.uint8)
+            factor = self._mask.outside_inverse
+            return self._hiding.decrypt(z, ticket.expected_stack, factor).view(np.uint8)
         return z

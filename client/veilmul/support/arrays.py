@@ -99,6 +99,18 @@ def unusable(values: Array) -> Array:
     return ~(np.abs(values, dtype=np.float64) <= MAX_MAGNITUDE)
 
 
+def with_usable_values(x: Array) -> tuple[Rows, Array]:
+    """A copy of the rows with ones for unusable values, and NaN for each such row or else 1.
+
+    It takes the same time whatever the values are.
+    """
+    given = Rows(x)
+    rows = given.read(0, given.count)
+    usable, row_factors = np.empty_like(rows), np.empty(len(rows), rows.dtype)
+    _replace_unusable(rows, usable, row_factors)
+    return Rows(usable), row_factors
+
+
 def read_inputs(x: Array, inputs: int) -> Rows:
     if x.ndim == 0 or x.shape[-1] != inputs:
         raise InputError(f"x has shape {x.shape}; this matrix expects (..., {inputs})")
@@ -143,3 +155,15 @@ def _count_unusable(rows: Array) -> int:
     for i in range(values.size):
         count += not abs(values[i]) <= MAX_MAGNITUDE
     return count
+
+
+@kernel
+def _replace_unusable(rows: Array, usable: Array, row_factors: Array) -> None:
+    wide_vectors()
+    for t in range(len(rows)):
+        row, target, count = rows[t], usable[t], 0
+        for j in range(row.size):
+            is_usable = abs(row[j]) <= MAX_MAGNITUDE
+            target[j] = row[j] if is_usable else 1
+            count += not is_usable
+        row_factors[t] = np.nan if count else 1

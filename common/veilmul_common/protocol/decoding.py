@@ -6,23 +6,19 @@ import numpy as np
 
 from veilmul_common.arrays import Array, Floats, Integers
 from veilmul_common.jit import kernel, wide_vectors
-from veilmul_common.protocol.params import NOISE_DEVIATION, Params
+from veilmul_common.protocol.params import INPUT_NORM, MATRIX_NORM
 
 _ROUNDING_DEVIATION = math.sqrt(1 / 12)
 
 
-def typical_error(params: Params, inputs: int, *, hidden: bool, high: bool) -> float:
+def typical_error(inputs: int, *, high: bool) -> float:
     """The standard deviation of a result, in units of the first integer product."""
-    of_weight = math.hypot(_ROUNDING_DEVIATION, NOISE_DEVIATION if hidden else 0)
-    of_input = _ROUNDING_DEVIATION
-    error = math.hypot(of_weight * params.input_norm, of_input * params.matrix_norm)
+    error = _ROUNDING_DEVIATION * math.hypot(INPUT_NORM, MATRIX_NORM)
     if not high:
         return error
-    return math.sqrt(inputs) * math.hypot(
-        error * of_weight / params.matrix_norm,
-        error * of_input / params.input_norm,
-        of_weight * of_input,  # W₂·x₂, which is left out
-    )
+    # What rounding leaves of each rest, and W₂·x₂, which is left out.
+    terms = error / MATRIX_NORM, error / INPUT_NORM, _ROUNDING_DEVIATION
+    return math.sqrt(inputs) * _ROUNDING_DEVIATION * math.hypot(*terms)
 
 
 @kernel
@@ -34,10 +30,9 @@ def decode_block(
     row_rest_units: Floats,
     units: Floats,
     rest_units: Floats,
-    grid: float,
     out: Array,
 ) -> None:
-    """Add up the products, round them to the grid if there is one, and scale them into `out`."""
+    """Add up the products and scale them into `out`."""
     wide_vectors()
     sums = np.empty(units.size)
     for t in range(out.shape[0]):
@@ -48,9 +43,5 @@ def decode_block(
             of_row_rest, of_column_rest = of_row_rests[t], of_column_rests[t]
             for i in range(units.size):
                 sums[i] += of_row_rest[i] * row_rest_units[t] + of_column_rest[i] * rest_units[i]
-        if grid:
-            per_grid = 1 / grid
-            for i in range(units.size):
-                sums[i] = np.rint(sums[i] * per_grid) * grid
         for i in range(units.size):
             target[i] = sums[i] * units[i] * row_unit

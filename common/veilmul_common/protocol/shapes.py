@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from veilmul_common.protocol.geometry import Geometry
-from veilmul_common.protocol.params import HIDDEN_VALUE_BYTES, RING_DEGREE, VISIBLE_VALUE_BYTES
+from veilmul_common.protocol.params import RING_DEGREE, Params
 from veilmul_common.sizes import round_up
 
 
@@ -41,16 +41,22 @@ class ProductShape:
         """Those of one row's plain product."""
         return self.outputs * (self.geometry.patch if self.geometry else self.inputs)
 
-    @property
-    def upload_bytes(self) -> int:
-        if self.hidden:
-            return self.reply_words * self.inputs * HIDDEN_VALUE_BYTES
-        return self.weights * VISIBLE_VALUE_BYTES
+    def upload_bytes(self, params: Params) -> int:
+        """The N rows that a ciphertext adds travel as seeds, and so count for nothing."""
+        return self.weights * params.matrix_bytes
 
 
-def rows_to_send(level: int, rows: int) -> int:
-    """The rows of a call, with the filler rows that hide their exact number at level 3."""
-    return bucket(rows) if level == 3 and rows else rows
+def rows_to_send(level: int, rows: int, batch: int = 0) -> int:
+    """The rows of a call, with the filler rows that hide their exact number at level 3.
+
+    `batch` is that of the model which the call belongs to. Rounded one by one, its layers' counts
+    would together give it away, so every layer sends as much as for the rounded batch.
+    """
+    if level < 3 or not rows:
+        return rows
+    if batch and rows % batch == 0:
+        rows = bucket(batch) * (rows // batch)
+    return bucket(rows)
 
 
 def bucket(rows: int) -> int:

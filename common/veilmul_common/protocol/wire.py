@@ -1,14 +1,15 @@
 """Messages on the wire: ordinary protobuf, whose large `values` field is never copied twice."""
 
 import ctypes
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from google.protobuf.message import DecodeError, Message
 
 from veilmul_common import veilmul_pb2 as pb
-from veilmul_common.arrays import Bytes
+from veilmul_common.arrays import Array, Bytes
 from veilmul_common.errors import IntegrityError
+from veilmul_common.protocol import words
 from veilmul_common.protocol.geometry import Geometry
 
 SERVICE = "veilmul.v1.Veilmul"
@@ -25,6 +26,20 @@ _address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(
 )
 
 _Message = TypeVar("_Message", bound=Message)
+
+
+class MatrixBlock(NamedTuple):
+    """One part of an upload: its bytes, or else the seed that they come from."""
+
+    rows: int
+    columns: int
+    values: Bytes
+    seed: bytes = b""
+
+    @classmethod
+    def of(cls, integers: Array, value_bytes: int) -> "MatrixBlock":
+        rows, columns = integers.shape
+        return cls(rows, columns, words.pack(integers.astype(np.uint64), value_bytes))
 
 
 def keep_freed_buffers() -> None:

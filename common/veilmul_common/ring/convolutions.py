@@ -33,7 +33,7 @@ class ChannelPair:
         by_group = rows.reshape(2, geometry.groups, len(self._taps), -1)
         self._weights = by_group.transpose(1, 3, 2, 0).reshape(geometry.in_channels, -1, 2).copy()
 
-    def convolve(self, samples: Fixed) -> Words:
+    def convolve(self, samples: Array) -> Words:
         """Of shape (samples, 2, positions)."""
         geometry = self._geometry
         maps = samples.reshape(len(samples), geometry.in_channels, *geometry.size)
@@ -44,7 +44,7 @@ class ChannelPair:
 
 @kernel
 def _convolve_two(
-    maps: Fixed, weights: Words, taps: Array, top: int, left: int, sums: Words
+    maps: Array, weights: Words, taps: Array, top: int, left: int, sums: Words
 ) -> None:
     """Sums for a patch at every place of the padded, flattened channel: long, simple loops."""
     wide_vectors()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from veilmul_common.arrays import Array, Fixed, Floats, Words
+from veilmul_common.arrays import Array, Floats, Words
 from veilmul_common.jit import kernel, wide_vectors
 
 # A row's magnitudes sum to less than 2^30, so its product with a limb is exact in float64.
@@ -10,7 +10,7 @@ _LIMB_BITS = 22
 _SLAB_VALUES = 1 << 21
 
 
-def multiply(matrix: Fixed, words: Words, word_bits: int) -> Words:
+def multiply(matrix: Array, words: Words, word_bits: int) -> Words:
     """`words @ matrix.T`, exact in the low `word_bits` bits."""
     limbs = split_limbs(words, word_bits)
     stacked = limbs.reshape(-1, words.shape[1])

@@ -1,7 +1,8 @@
-"""Products of many polynomials with one ternary one, in Z_2^64[X]/(X^N + 1).
+"""Products of many polynomials with one ternary one, mod X^N + 1 and 2^64 or 2^88.
 
 Polynomials are the columns of a word matrix. Two 32-bit limbs give the exact product. One limb
-costs half as much and is off by about 2^17, which the guard bits absorb.
+costs half as much and is off by about 2^17, which the guard bits absorb. Wide words have a third
+limb, for their low halves.
 """
 
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from veilmul_common.arrays import Floats, Noise, Words
+from veilmul_common.arrays import Bytes, Floats, Noise, Words
 from veilmul_common.jit import inlined, kernel, wide_vectors
 from veilmul_common.jit.lanes import (
     LANES,
@@ -23,17 +24,22 @@ from veilmul_common.jit.lanes import (
     transpose_square,
 )
 from veilmul_common.jit.threads import share_out
-from veilmul_common.protocol.params import RING_DEGREE
-from veilmul_common.ring import fft
+from veilmul_common.protocol.params import RING_DEGREE, WIDE_BYTES
+from veilmul_common.ring import fft, wide
 from veilmul_common.ring.fft import PARTS, POINTS, ROOTS, Complex
 from veilmul_common.sizes import ceil_div, round_up
 
-EXACT, APPROXIMATE = 2, 1  # limbs
+APPROXIMATE, EXACT, WIDE = 1, 2, 3  # limbs
 _TILES_AT_ONCE = 16
 _CACHED_WORDS = 1 << 17  # a result that is no larger is left in the cache
 _JOINED = PARTS * POINT  # the values that `fft.join_parts` gives at a time
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in a float's low bits
 _NO_NOISE = np.empty(0, np.int8)
+_NO_LOWS = np.empty((0, 0), np.uint64)
+
+
+def exact_limbs(word_bytes: int) -> int:
+    return WIDE if word_bytes > 8 else EXACT
 
 
 def padded(columns: int) -> int:
@@ -62,7 +68,16 @@ class Polynomials:
         return padded(columns) * limbs * RING_DEGREE * 8
 
     def fill(self, first_row: int, words: Words) -> None:
-        _fill(words, first_row, self._tiles)
+        _fill(words, first_row, self._tiles, 0)
+
+    def fill_from_bytes(self, first_row: int, raw: Bytes) -> None:
+        """As `fill`, for rows of words that have 8 bytes, or with WIDE limbs 11."""
+        if self._tiles.shape[1] == WIDE:
+            lows, tops = wide.unpack(raw, WIDE_BYTES)
+            _fill(tops, first_row, self._tiles, 0)
+            _fill(lows, first_row, self._tiles, 2)
+        else:
+            self.fill(first_row, raw.view(np.uint64))
 
     def transform(self) -> None:
         spectra = self._tiles.reshape(-1, POINTS * POINT)
@@ -79,12 +94,13 @@ class Polynomials:
         out: Words,
         first_column: int = 0,
         *,
+        lows: Words = _NO_LOWS,
         noise: Callable[[int], Noise] | None = None,
     ) -> None:
         """Write the products, plus values from `noise(count)`, to as many columns as `out` has.
 
         `out` is `aligned_empty` and of `padded` width. If it has N/k rows, a power of two, it gets
-        every k-th coefficient.
+        every k-th coefficient. Of wide words it gets the tops, and `lows`, of its shape, the rest.
         """
         first_tile = first_column // LANES
         tiles = self._tiles[: out.shape[1] // LANES - first_tile]
@@ -95,7 +111,7 @@ class Polynomials:
                 start = group * _TILES_AT_ONCE
                 some = tiles[start : start + _TILES_AT_ONCE]
                 added = noise(len(some) * LANES * len(out)) if noise else _NO_NOISE
-                _multiply(some, ternary, ROOTS, added, out, first_tile + start, work)
+                _multiply(some, ternary, ROOTS, added, out, lows, first_tile + start, work)
 
         share_out(multiply_some, ceil_div(len(tiles), _TILES_AT_ONCE), grain=2)
 
@@ -105,7 +121,8 @@ def subtract_products(words: Words, ternaries: Complex, limbs: int) -> Words:
     result = np.empty((len(words), words.shape[1] - RING_DEGREE), np.uint64)
     tile = aligned_empty((1, limbs, POINTS * POINT), np.float64)
     columns = aligned_empty((RING_DEGREE, LANES), np.uint64)
-    _subtract_products(words, ternaries, ROOTS, _NO_NOISE, result, tile, columns, _workspace(limbs))
+    work = _workspace(limbs)
+    _subtract_products(words, ternaries, ROOTS, _NO_NOISE, _NO_LOWS, result, tile, columns, work)
     return result
 
 
@@ -115,9 +132,10 @@ def _workspace(limbs: int) -> Floats:
 
 
 @kernel
-def _fill(words: Words, first_row: int, tiles: Floats) -> None:
+def _fill(words: Words, first_row: int, tiles: Floats, limb: int) -> None:
+    """Fill that limb, or if it is the first of several, the first two."""
     wide_vectors()
-    line, exact = np.empty(LANES, np.uint64), tiles.shape[1] == EXACT
+    line, exact = np.empty(LANES, np.uint64), limb == 0 and tiles.shape[1] >= EXACT
     for tile in range(tiles.shape[0]):
         present = min(LANES, words.shape[1] - tile * LANES)
         line[:] = 0
@@ -133,7 +151,7 @@ def _fill(words: Words, first_row: int, tiles: Floats) -> None:
                     tiles[tile, 0, place] = np.int32(word)
                     tiles[tile, 1, place] = np.int32((word + np.uint64(1 << 31)) >> np.uint64(32))
                 else:
-                    tiles[tile, 0, place] = np.int64(word)
+                    tiles[tile, limb, place] = np.int64(word)
 
 
 @kernel
@@ -143,38 +161,57 @@ def _multiply(
     roots: Complex,
     noise: Noise,
     out: Words,
+    out_lows: Words,
     first_tile: int,
     work: Floats,
 ) -> None:
     wide_vectors()
     count, lines, limbs = out.shape[0] // 2, out.shape[1] // LANES, tiles.shape[1]
     size, twiddles, cached = count // PARTS, fft.joining_twiddles(roots), out.size <= _CACHED_WORDS
-    low, high = work[0], work[limbs - 1]
-    joined_low, joined_high = low[POINTS * POINT :], high[POINTS * POINT :]
-    words = np.empty(_JOINED, np.uint64)
+    first, second, third = work[0], work[min(1, limbs - 1)], work[limbs - 1]
+    joined, joined_second = first[POINTS * POINT :], second[POINTS * POINT :]
+    words, lows = np.empty(_JOINED, np.uint64), np.empty(_JOINED, np.uint64)
+    lowest = lows if limbs == WIDE else words
     for tile in range(tiles.shape[0]):
         for limb in range(limbs):
             _invert_parts(tiles[tile, limb], ternary, roots, size, work[limb])
         for at in range(size):
-            fft.join_parts(low, at, size, twiddles, joined_low)
-            if limbs == EXACT:
-                fft.join_parts(high, at, size, twiddles, joined_high)
+            fft.join_parts(first, at, size, twiddles, joined)
+            if limbs >= EXACT:
+                fft.join_parts(second, at, size, twiddles, joined_second)
                 for i in range(_JOINED):
-                    words[i] = _nearest(joined_low[i]) + (_nearest(joined_high[i]) << np.uint64(32))
+                    words[i] = _nearest(joined[i]) + (_nearest(joined_second[i]) << np.uint64(32))
             else:
                 for i in range(_JOINED):
-                    words[i] = _wrapped(joined_low[i])
-            if noise.size:
-                first = np.uint64((tile * size + at) * _JOINED)
+                    words[i] = _wrapped(joined[i])
+            if limbs == WIDE:
+                fft.join_parts(third, at, size, twiddles, joined)
                 for i in range(_JOINED):
-                    words[i] += np.uint64(noise[first + np.uint64(i)])
-            for n in range(2 * PARTS):  # a point's real parts, then its imaginary ones
-                line = (at + n // 2 * size + n % 2 * count) * lines + first_tile + tile
-                if cached:
-                    copy_line(out, line, words, n)
-                else:
-                    stream_line(out, line, words, n)
+                    lows[i] = _nearest(joined[i])
+            if noise.size:
+                start = np.uint64((tile * size + at) * _JOINED)
+                for i in range(_JOINED):
+                    lowest[i] += np.uint64(noise[start + np.uint64(i)])
+            first_line = at * lines + first_tile + tile
+            if limbs == WIDE:
+                for i in range(_JOINED):
+                    lows[i], words[i] = wide.carried(lows[i], words[i])
+                _write_joined(lows, out_lows, first_line, size * lines, count * lines, cached)
+            _write_joined(words, out, first_line, size * lines, count * lines, cached)
     stream_fence()
+
+
+@inlined
+def _write_joined(
+    words: Words, out: Words, first_line: int, to_part: int, to_imaginary: int, cached: bool
+) -> None:
+    """`words` has a line of real parts and then one of imaginary parts, for each part in turn."""
+    for n in range(2 * PARTS):
+        line = first_line + n // 2 * to_part + n % 2 * to_imaginary
+        if cached:
+            copy_line(out, line, words, n)
+        else:
+            stream_line(out, line, words, n)
 
 
 @inlined
@@ -211,6 +248,7 @@ def _subtract_products(
     ternaries: Complex,
     roots: Complex,
     no_noise: Noise,
+    no_lows: Words,
     result: Words,
     tile: Floats,
     columns: Words,
@@ -227,11 +265,11 @@ def _subtract_products(
                 row[t] = bottom[t]
         for t in range(0, RING_DEGREE, LANES):
             transpose_square(columns, (t * LANES, LANES), rows, (t, RING_DEGREE))
-        _fill(columns, 0, tile)
+        _fill(columns, 0, tile, 0)
         for limb in range(tile.shape[1]):
             fft.forward(tile[0, limb], roots)
         for block in range(ternaries.shape[0]):
-            _multiply(tile, ternaries[block], roots, no_noise, columns, 0, work)
+            _multiply(tile, ternaries[block], roots, no_noise, columns, no_lows, 0, work)
             for t in range(0, RING_DEGREE, LANES):
                 transpose_square(rows, (t, RING_DEGREE), columns, (t * LANES, LANES))
             start, stop = block * RING_DEGREE, min((block + 1) * RING_DEGREE, outputs)

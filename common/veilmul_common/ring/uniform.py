@@ -1,37 +1,39 @@
-"""Uniform polynomials that are public: a key's AES stream, and their spectra."""
+"""Uniform polynomials that are public: a seed's AES stream, and their spectra."""
 
 import threading
 import weakref
 from collections.abc import Callable
 
-import numpy as np
-
-from veilmul_common.arrays import Words
+from veilmul_common.arrays import Bytes
 from veilmul_common.jit.threads import share_out
-from veilmul_common.protocol.keystream import Keystream
+from veilmul_common.protocol.keystream import seeded_rows
 from veilmul_common.protocol.params import MAX_FEATURES, RING_DEGREE
-from veilmul_common.ring.polynomials import EXACT, Polynomials, padded
+from veilmul_common.ring.polynomials import Polynomials, exact_limbs, padded
 
 _ROWS_AT_ONCE = 64
 
 
 class PublicPolynomials:
-    """One uniform polynomial for each input, as many as are asked for, all from one public key."""
+    """One uniform polynomial for each input, as many as are asked for, all from one public seed."""
 
-    def __init__(self, key: bytes, on_allocation: Callable[[Polynomials, int], None]) -> None:
+    def __init__(
+        self, seed: bytes, word_bytes: int, on_allocation: Callable[[Polynomials, int], None]
+    ) -> None:
         """`on_allocation(owner, bytes)` hears of the memory that spectra take."""
-        self._key = key
+        self.seed = seed
+        self._word_bytes, self._limbs = word_bytes, exact_limbs(word_bytes)
         self._on_allocation = on_allocation
         self._lock = threading.Lock()
         # Runs of adjacent inputs. A matrix keeps alive those that it reaches into.
         self._runs: list[weakref.ref[Polynomials]] = []
 
-    def write_rows(self, words: Words, first_row: int, first_column: int = 0) -> None:
-        """Fill `words` with coefficients. The same place always gives the same word."""
-        stream = Keystream(self._key)
-        for row, target in enumerate(words, first_row):
-            stream.seek((row << 32) + first_column // 2)
-            stream.fill(target)
+    def coefficients(self, rows: range, inputs: range) -> Bytes:
+        """A row of bytes for each of those coefficients, with a word for each of those inputs."""
+        places = range(inputs.start * self._word_bytes, inputs.stop * self._word_bytes)
+        return seeded_rows(self.seed, rows, places)
+
+    def memory_for(self, inputs: int) -> int:
+        return Polynomials.nbytes(inputs, self._limbs)
 
     @property
     def inputs(self) -> int:
@@ -48,14 +50,14 @@ class PublicPolynomials:
             return runs
 
     def _new_run(self, first_column: int, columns: int) -> Polynomials:
-        run = Polynomials(columns, EXACT)
-        self._on_allocation(run, Polynomials.nbytes(run.columns, EXACT))
+        run = Polynomials(columns, self._limbs)
+        self._on_allocation(run, self.memory_for(columns))
+        inputs = range(first_column, first_column + run.columns)
 
         def fill_some(slabs: range) -> None:
-            words = np.empty((_ROWS_AT_ONCE, run.columns), np.uint64)
-            for slab in slabs:
-                self.write_rows(words, slab * _ROWS_AT_ONCE, first_column)
-                run.fill(slab * _ROWS_AT_ONCE, words)
+            for first in (slab * _ROWS_AT_ONCE for slab in slabs):
+                rows = range(first, first + _ROWS_AT_ONCE)
+                run.fill_from_bytes(first, self.coefficients(rows, inputs))
 
         share_out(fill_some, RING_DEGREE // _ROWS_AT_ONCE, grain=8)
         run.transform()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from veilmul_common.protocol.params import VISIBLE_LATTICE
+from veilmul_common.protocol.params import MATRIX_NORM
 from veilmul_server.engine.selftest import choose_engine
 
 
@@ -26,7 +26,7 @@ def measure(width: int, rows: int) -> dict[str, Any]:
         return min(timeit.repeat(finished, number=1, repeat=4))
 
     weights = random.standard_normal((width, width), np.float32)
-    weights *= VISIBLE_LATTICE.matrix_norm / np.sqrt(width)
+    weights *= MATRIX_NORM / np.sqrt(width)
     operand = engine.load(weights.astype(np.int32).view(np.uint8).reshape(width, width, 4))
     values = random.integers(0, 256, (rows, width, 8), np.uint8)
     on_device = torch.from_numpy(values).to(device)
@@ -43,7 +43,7 @@ def measure(width: int, rows: int) -> dict[str, Any]:
         "limb_products": count,
         "bare_s": bare,
         "product_s": product,
-        "with_copies_s": seconds(lambda: engine.multiply(operand, values, 6)),
+        "with_copies_s": seconds(lambda: engine.multiply(operand, values, 5)),
         "efficiency": bare / product,
     }
 

@@ -13,7 +13,7 @@ from veilmul_common.errors import InputError
 from veilmul_common.protocol.network import Address
 from veilmul_common.sizes import size_text
 from veilmul_server.cli.probe import require_serving
-from veilmul_server.cli.publish import publish
+from veilmul_server.cli.publish import publish, root
 from veilmul_server.cli.running import serve_until_signalled
 from veilmul_server.cli.setup_files import CONFIG_NAME, create_deployment
 from veilmul_server.cli.train import train
@@ -24,6 +24,7 @@ app = new_app("Serve exact integer products to Veilmul clients.")
 tokens = new_app("Add, list and revoke tokens. A running server follows.", no_args_is_help=True)
 app.add_typer(tokens, name="token")
 app.command()(publish)
+app.command()(root)
 app.command()(train)
 
 Config = Annotated[Path | None, Option(envvar="VEILMUL_CONFIG", help="A TOML file of settings.")]

@@ -41,7 +41,10 @@ class Engine(Protocol):
     def load(self, matrix: Bytes) -> Operand: ...
 
     def multiply(self, operand: Operand, values: Bytes, reply_bytes: int) -> Bytes:
-        """The top `reply_bytes` of each word of `values @ matrix.T`, in words as wide as theirs."""
+        """The top `reply_bytes` of each word of `values @ matrix.T`, in words as wide as theirs.
+
+        Words of 11 bytes go with a matrix of such values, and no others do.
+        """
 
     def convolve(
         self, operand: Operand, values: Bytes, geometry: Geometry, reply_bytes: int

@@ -12,8 +12,9 @@ from torch import Tensor
 
 from veilmul_common.arrays import Bytes, Words
 from veilmul_common.protocol.geometry import Geometry
+from veilmul_common.protocol.params import WIDE_BYTES
 from veilmul_common.sizes import round_up
-from veilmul_server.engine import Operand
+from veilmul_server.engine import Operand, wide
 from veilmul_server.engine.patches import Patches
 
 _ALIGN = 16  # CUDA's int8 product needs widths divisible by 8, and is faster with 16
@@ -21,6 +22,7 @@ _CUDA_LEAST_ROWS = 32  # it also needs more than 16 rows
 # Up to four limb products of 2^14 each add up in an int32 that must not wrap. Higher digits may:
 # the word has no room for their top bits.
 _SLAB_COLUMNS = 32_752
+_WIDE_SLAB_COLUMNS = 18_720  # in a wide word, that holds for up to seven
 _LOAD_VALUES = 1 << 22
 _FLOAT_BLOCK_VALUES = 1 << 21
 _TINY_PRODUCT = 1 << 18  # multiplications that NumPy does sooner than limbs could be launched
@@ -85,27 +87,24 @@ class LimbEngine:
         self._least_rows = least_rows
 
     def load(self, matrix: Bytes) -> Limbs:
-        outputs, inputs, _ = matrix.shape
+        outputs, inputs, width = matrix.shape
         step = max(1, _LOAD_VALUES // inputs)
         blocks = [slice(start, min(start + step, outputs)) for start in range(0, outputs, step)]
+        if width == WIDE_BYTES:
+            return self._load_wide(matrix, blocks)
         count = 1
         for block in blocks:
             if count < 64 // self._bits:
                 extremes = self._integers(matrix[block]).aminmax()
                 count = max(count, *(self._limbs_needed(int(value)) for value in extremes))
-        slabs = [
-            self._zeros(count, _aligned(outputs), _aligned(min(_SLAB_COLUMNS, inputs - start)))
-            for start in range(0, inputs, _SLAB_COLUMNS)
-        ]
+        slabs = self._blank_slabs(count, outputs, inputs, _SLAB_COLUMNS)
         row_sums = torch.empty(outputs, dtype=torch.int64, device=self._device)
         for block in blocks:
             integers = self._integers(matrix[block])
             row_sums[block] = integers.sum(dim=1)
             # Adding half of each limb's range, then flipping its top bit, gives signed digits.
             digits = (integers + self._offset(count)).unsqueeze(-1).view(self._product.dtype)
-            digits = digits.bitwise_xor_(-self._half)[..., :count].permute(2, 0, 1)
-            for slab, columns in zip(slabs, digits.split(_SLAB_COLUMNS, dim=2), strict=True):
-                slab[:, block, : columns.shape[2]] = columns
+            self._store(digits[..., :count].permute(2, 0, 1), slabs, block)
         tiny = outputs * inputs <= _TINY_PRODUCT
         whole = self._integers(matrix).cpu().numpy().view(np.uint64) if tiny else None
         return Limbs(slabs, row_sums, whole)
@@ -118,8 +117,10 @@ class LimbEngine:
             wide[:, :, :width] = values
             product = np.einsum("tj,ij->ti", wide.view(np.uint64)[:, :, 0], matrix.whole)
             return np.ascontiguousarray(product[:, :, None].view(np.uint8)[:, :, top])
-        words = self.words(matrix, torch.from_numpy(values).to(self._device))
-        return _on_host(words.unsqueeze(-1).view(torch.uint8)[:, :, top])
+        on_device = torch.from_numpy(values).to(self._device)
+        if width == WIDE_BYTES:
+            return _on_host(self._wide_words(matrix, on_device)[:, :, top])
+        return _on_host(self.words(matrix, on_device).unsqueeze(-1).view(torch.uint8)[:, :, top])
 
     def convolve(
         self, operand: Operand, values: Bytes, geometry: Geometry, reply_bytes: int, first: int = 0
@@ -155,6 +156,36 @@ class LimbEngine:
             for place, sums in enumerate(self._digit_sums(slab, columns)[:, :, :outputs]):
                 words.add_(sums, alpha=1 << (self._bits * place))
         return words
+
+    def _load_wide(self, matrix: Bytes, blocks: list[slice]) -> Limbs:
+        (outputs, inputs, _), limb = matrix.shape, self._product.dtype
+        slabs = self._blank_slabs(wide.limb_count(limb), outputs, inputs, _WIDE_SLAB_COLUMNS)
+        for block in blocks:
+            raw = torch.from_numpy(matrix[block]).to(self._device)
+            self._store(wide.offset_digits(raw, limb), slabs, block)
+        # Wide inputs are made into signed digits with their carries, so they need no row sums.
+        return Limbs(slabs, torch.zeros(outputs, dtype=torch.int64, device=self._device), None)
+
+    def _wide_words(self, matrix: Limbs, values: Tensor) -> Tensor:
+        """As `words`, in bytes. Every engine takes torch's products for these."""
+        digits, outputs = wide.offset_digits(values, self._product.dtype), len(matrix.row_sums)
+        total = wide.WideSum(len(values), outputs, self._device)
+        for slab, columns in zip(matrix.slabs, digits.split(_WIDE_SLAB_COLUMNS, 2), strict=True):
+            for place, sums in enumerate(self._digit_sums(slab, columns)[:, :, :outputs]):
+                total.add(sums, self._bits * place)
+            total.carry()
+        return total.bytes()
+
+    def _blank_slabs(self, limbs: int, outputs: int, inputs: int, columns: int) -> list[Tensor]:
+        return [
+            self._zeros(limbs, _aligned(outputs), _aligned(min(columns, inputs - start)))
+            for start in range(0, inputs, columns)
+        ]
+
+    def _store(self, offset_digits: Tensor, slabs: list[Tensor], rows: slice) -> None:
+        signed = offset_digits.bitwise_xor_(-self._half)
+        for slab, columns in zip(slabs, signed.split(slabs[0].shape[2], dim=2), strict=True):
+            slab[:, rows, : columns.shape[2]] = columns
 
     def _digit_sums(self, slab: Tensor, digits: Tensor) -> Tensor:
         """For each place in the word, the sum of the limb products that land on it."""

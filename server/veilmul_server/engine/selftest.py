@@ -10,8 +10,9 @@ import timeit
 import numpy as np
 import torch
 
-from veilmul_common.arrays import Bytes, Words
+from veilmul_common.arrays import Array, Bytes, Words
 from veilmul_common.errors import InputError, VeilmulError
+from veilmul_common.protocol.params import WIDE_BYTES
 from veilmul_server.engine import Engine
 from veilmul_server.engine.limbs import FLOAT64, INT8, LimbEngine
 
@@ -73,10 +74,26 @@ def _is_exact(engine: Engine) -> bool:
             found = engine.multiply(operand, np.ascontiguousarray(values[:rows, :, :width]), width)
             if not np.array_equal(found, expected[:rows, :, :width]):
                 return False
+        return _is_exact_on_wide_words(engine)
     except RuntimeError as error:  # a device without this kind of product
         _log.warning("%s products do not run here: %s", engine.name, error)
         return False
-    return True
+
+
+def _is_exact_on_wide_words(engine: Engine) -> bool:
+    matrix, values = np.random.default_rng(0).integers(
+        0, 256, (2, 4, _INPUTS, WIDE_BYTES), np.uint8
+    )
+    for raw in (matrix, values):
+        raw[:2], raw[1, :, 0] = 0x7F, 0x80  # every signed digit is 127 in one row, −128 in the next
+    found = engine.multiply(engine.load(matrix), values, WIDE_BYTES)
+    expected = _numbers(values) @ _numbers(matrix).T % 2 ** (8 * WIDE_BYTES)
+    return np.array_equal(_numbers(found), expected)
+
+
+def _numbers(raw: Bytes) -> Array:
+    """Python's integers, which have room for any word."""
+    return np.array([[int.from_bytes(word, "little") for word in row] for row in raw], object)
 
 
 def _seconds(engine: Engine) -> float:

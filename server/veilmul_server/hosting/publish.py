@@ -17,7 +17,7 @@ from veilmul_common.models.language import CONFIG_KEYS
 from veilmul_common.models.manifest import MANIFEST_VERSION
 from veilmul_common.models.sites import Site, find_sites, guess_stacks
 from veilmul_common.protocol import balance, fixedpoint, words
-from veilmul_common.protocol.params import VISIBLE, VISIBLE_VALUE_BYTES
+from veilmul_common.protocol.params import MATRIX_NORM, VISIBLE_VALUE_BYTES
 from veilmul_server.hosting.bundle import Bundle
 from veilmul_server.hosting.export import export
 from veilmul_server.plugins import LanguageModel, TorchModel
@@ -136,7 +136,7 @@ def _matrix_blobs(manifest: pb.Manifest, stack: list[Site]) -> tuple[Bytes, Byte
     step, units, parts = max(1, _SLAB_VALUES // matrix.shape[1]), [], []
     for start in range(0, len(matrix), step):
         slab = matrix[start : start + step]
-        encoded = fixedpoint.encode(slab, balance.reciprocal(factors), VISIBLE.matrix_norm)
+        encoded = fixedpoint.encode(slab, balance.reciprocal(factors), MATRIX_NORM)
         units.append(encoded.units / balance.smallest(factors))
         parts.append(words.pack(encoded.values.astype(np.uint64), VISIBLE_VALUE_BYTES))
     return np.concatenate([*units, factors]).view(np.uint8), np.concatenate(parts)

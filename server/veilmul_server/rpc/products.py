@@ -9,8 +9,8 @@ from veilmul_common import veilmul_pb2 as pb
 from veilmul_common.arrays import Bytes
 from veilmul_common.protocol import wire
 from veilmul_common.protocol.geometry import Geometry
-from veilmul_common.protocol.keystream import KEY_BYTES, Keystream
-from veilmul_common.protocol.params import MAX_PAYLOAD_BYTES
+from veilmul_common.protocol.keystream import KEY_BYTES, Keystream, seeded_rows
+from veilmul_common.protocol.params import MAX_PAYLOAD_BYTES, RING_DEGREE, WIDE_BYTES
 from veilmul_server.engine import Engine, Operand
 from veilmul_server.errors import Refusal
 from veilmul_server.identity.tenants import Tenant
@@ -42,13 +42,21 @@ class Products:
             (geometry.outputs, geometry.inputs) if geometry else entry.matrix.shape[:2]
         )
         rows, word_bytes, reply_bytes = product.rows, product.word_bytes, product.reply_bytes
-        if word_bytes not in (5, 8) or not word_bytes - 2 <= reply_bytes <= word_bytes:
-            raise Refusal("words have 5 or 8 bytes, and a reply leaves off at most 2 of them")
+        if word_bytes not in (5, 8, WIDE_BYTES) or not word_bytes - 3 <= reply_bytes <= word_bytes:
+            raise Refusal("words have 5, 8 or 11 bytes, and a reply leaves off at most 3 of them")
+        is_wide = word_bytes == WIDE_BYTES
+        if is_wide != (entry.shape[2] == WIDE_BYTES) or (is_wide and (geometry or product.pad_key)):
+            raise Refusal("words of 11 bytes go only with a plain matrix of such words")
         row_bytes = max(outputs * reply_bytes, max(inputs, _NARROWEST) * word_bytes)
         if not 0 < rows * row_bytes <= MAX_PAYLOAD_BYTES:
             raise Refusal(f"a request and its reply must have 1 to {MAX_PAYLOAD_BYTES:,} bytes")
         if product.pad_key:
             values = _dealt_words(product.pad_key, rows, inputs, word_bytes)
+        elif product.HasField("seeded"):
+            seed, first = require_key(product.seeded.seed), product.seeded.first_row
+            if first + rows > RING_DEGREE:
+                raise Refusal(f"a seed has {RING_DEGREE} rows")
+            values = seeded_rows(seed, range(first, first + rows), range(inputs * word_bytes))
         if values.size != rows * inputs * word_bytes:
             raise Refusal(f"{values.size:,} bytes are not {rows:,} rows of {inputs:,} words")
 
@@ -76,8 +84,12 @@ def _geometry(product: pb.Product, entry: Entry) -> Geometry:
     return geometry
 
 
-def _dealt_words(key: bytes, rows: int, inputs: int, word_bytes: int) -> Bytes:
+def require_key(key: bytes) -> bytes:
     if len(key) != KEY_BYTES:
-        raise Refusal(f"a pad key has {KEY_BYTES} bytes")
-    words = Keystream(key).words(rows, inputs)
+        raise Refusal(f"a seed or a pad key has {KEY_BYTES} bytes")
+    return key
+
+
+def _dealt_words(key: bytes, rows: int, inputs: int, word_bytes: int) -> Bytes:
+    words = Keystream(require_key(key)).words(rows, inputs)
     return np.ascontiguousarray(words[:, :, None].view(np.uint8)[:, :, :word_bytes])

@@ -4,9 +4,11 @@ import hashlib
 
 from veilmul_common import veilmul_pb2 as pb
 from veilmul_common.arrays import Bytes
-from veilmul_common.protocol.params import MAX_FEATURES, RING_DEGREE
+from veilmul_common.protocol.keystream import Keystream
+from veilmul_common.protocol.params import MAX_FEATURES, MAX_PAYLOAD_BYTES, RING_DEGREE, WIDE_BYTES
 from veilmul_server.errors import Refusal
 from veilmul_server.identity.tenants import Tenant
+from veilmul_server.rpc.products import require_key
 from veilmul_server.storage.store import Store
 
 
@@ -21,7 +23,7 @@ class Upload:
         if not (
             0 < first.outputs <= MAX_FEATURES + RING_DEGREE
             and 0 < first.inputs <= MAX_FEATURES
-            and 0 < first.value_bytes <= 8
+            and (0 < first.value_bytes <= 8 or first.value_bytes == WIDE_BYTES)
         ):
             raise Refusal(f"a matrix of (outputs, inputs, bytes) = {self._shape} is out of range")
         self._store = store
@@ -34,15 +36,19 @@ class Upload:
         outputs, inputs, width = self._shape
         if self._row == 0:
             self._panel = part.columns
+        size = part.rows * part.columns * width
         bottom, right = self._row + part.rows, self._column + part.columns
         if (
             (part.outputs, part.inputs, part.value_bytes) != self._shape
             or part.columns != self._panel
             or bottom > outputs
             or right > inputs
-            or not 0 < values.size == part.rows * part.columns * width
+            or not 0 < size <= MAX_PAYLOAD_BYTES
+            or values.size != (0 if part.seed else size)
         ):
             raise Refusal("a part does not fit its place in the matrix")
+        if part.seed:
+            values = Keystream(require_key(part.seed)).rows(1, size)
         target = self._entry.matrix[self._row : bottom, self._column : right]
         target[...] = values.reshape(target.shape)
         self._digest.update(message)

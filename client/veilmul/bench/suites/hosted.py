@@ -60,7 +60,8 @@ def _measure(bench: Bench, name: str, source: dict[str, Any]) -> Row:
         ):
             watch = MemoryWatch()
             with server.connect(level=2, dealer=dealer.endpoint, timeout=600) as client:
-                first = time_once(lambda: client.model("model")).wall
+                root = client.models()[0].root  # of a model that was made just now, and here
+                first = time_once(lambda: client.model("model", root=root)).wall
                 gc.collect()  # that first copy
                 start = time.perf_counter()
                 model = client.model("model")

@@ -22,8 +22,9 @@ from veilmul.net.requests import Requests
 from veilmul.net.stored import UploadedMatrix
 from veilmul.support.stats import Meter, Tally
 from veilmul_common import veilmul_pb2 as pb
-from veilmul_common.protocol.params import VISIBLE_LATTICE, VISIBLE_VALUE_BYTES
+from veilmul_common.protocol.params import MATRIX_NORM, VISIBLE_LATTICE, VISIBLE_VALUE_BYTES
 from veilmul_common.protocol.shapes import ProductShape
+from veilmul_common.protocol.wire import MatrixBlock
 
 _PART_ROWS = 64
 _BULK_ROWS = 32
@@ -67,9 +68,9 @@ class _Rig:
         self._endpoints = [server.endpoint, dataclasses.replace(server.endpoint, token=token)]
         self.width = 64 if bench.quick else width
         self._random = np.random.default_rng(0)
-        spread, shape = int(VISIBLE_LATTICE.matrix_norm / width**0.5), (_PART_ROWS, self.width)
+        spread, shape = int(MATRIX_NORM / width**0.5), (_PART_ROWS, self.width)
         parts = (
-            self._random.integers(-spread, spread, shape).view(np.uint64)
+            MatrixBlock.of(self._random.integers(-spread, spread, shape), VISIBLE_VALUE_BYTES)
             for _ in range(self.width // _PART_ROWS)
         )
         self._matrix = UploadedMatrix(self.width, self.width, VISIBLE_VALUE_BYTES, parts)

@@ -45,7 +45,7 @@ def _compare(what: str, ours: float, floor: str, theirs: float) -> Row:
 
 
 def _small_call(bench: Bench, echo: Echo, seconds: float) -> list[Row]:
-    x, message = gaussian(256), echo.message(256 * 8, 256 * 6)
+    x, message = gaussian(256), echo.message(256 * 8, 256 * 5)
     with bench.connect(level=2) as client:
         matrix = client.upload(gaussian(256, 256), pads="lattice")
         works = (lambda: matrix(x), lambda: echo.call(message), lambda: echo.stream([message]))

@@ -1,12 +1,14 @@
 """Dealer pads: R from AES-256-CTR under a fresh key, and W·R from a second server.
 
 The dealer gets only that key, and the first server only the masked rows. Whoever sees both sees the
-data. A wrong W·R makes a wrong result, which the product's check catches.
+data. Its reply is checked on arrival, as a hint is, and not only through the result.
 """
 
 import numpy as np
 
 from veilmul.secret import entropy
+from veilmul.secret.convolution import SampleWordCheck
+from veilmul.secret.freivalds import Check
 from veilmul.secret.matrices import MatrixSecrets
 from veilmul.secret.pads.source import BlockSizes, PadCosts, PadServers, PadSource, rows_in_a_block
 from veilmul.secret.pads.stock import PadMaker, Pads
@@ -21,27 +23,34 @@ class DealerPads(PadSource):
 
     name = "dealer"
     needs_dealer = True
+    needs_word_check = True
 
     def blocks(self, shape: ProductShape) -> BlockSizes:
         return BlockSizes(rows_in_a_block(max(shape.reply_words, shape.inputs)))
 
     def costs(self, shape: ProductShape) -> PadCosts:
-        reply = shape.reply_words * self.params(hidden=shape.hidden).reply_bytes
-        return PadCosts(setup_bytes=shape.upload_bytes, row_bytes=reply)
+        params = self.params(hidden=shape.hidden)
+        reply = shape.reply_words * params.reply_bytes
+        return PadCosts(setup_bytes=shape.upload_bytes(params), row_bytes=reply)
 
     def set_up(self, shape: ProductShape, secrets: MatrixSecrets, servers: PadServers) -> PadMaker:
-        params, hiding = self.params(hidden=shape.hidden), secrets.hiding
-        row_bytes, spare_bits = self.costs(shape).row_bytes, np.uint64(64 - params.word_bits)
+        params, row_bytes = self.params(hidden=shape.hidden), self.costs(shape).row_bytes
+        hiding = secrets.hiding
+        check: Check | SampleWordCheck | None = secrets.word_check
+        if secrets.word_check and shape.geometry:
+            check = SampleWordCheck(secrets.word_check, shape.geometry)
 
         def make(pads: Pads) -> None:
             key = entropy.fresh_key()
             r = Keystream(key).words(pads.rows, shape.inputs)
             reply = reply_rows(servers.deal(key, pads.rows), pads.rows, row_bytes)
             if hiding:
-                z = hiding.decrypt(reply, hiding.expect(r), exact=False)
+                z = hiding.decrypt_for_pads(reply, r.view(np.uint8), exact=False)
             else:
+                assert check is not None
                 z = words.unpack(reply.reshape(-1), params.reply_bytes, pads.rows)
-            pads.inputs[:, : shape.inputs] = r
-            np.right_shift(z, spare_bits, out=pads.outputs[:, : shape.outputs])
+                z >>= np.uint64(64 - params.word_bits)
+                check.verify(r, z, params.word_bits, "a dealer's product")
+            pads.inputs[:, : shape.inputs], pads.outputs[:, : shape.outputs] = r, z
 
         return make

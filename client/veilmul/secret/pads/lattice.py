@@ -13,11 +13,16 @@ from veilmul.secret.matrices import MatrixSecrets
 from veilmul.secret.pads.source import BlockSizes, PadCosts, PadServers, PadSource
 from veilmul.secret.pads.stock import PadMaker, Pads
 from veilmul.support.budget import MemoryBudget
-from veilmul_common.arrays import Bytes, Words
-from veilmul_common.protocol.params import HIDDEN, RING_DEGREE, VISIBLE_LATTICE, Params
+from veilmul_common.arrays import Bytes
+from veilmul_common.protocol.params import (
+    HIDDEN_LATTICE,
+    RING_DEGREE,
+    VISIBLE_LATTICE,
+    Params,
+)
 from veilmul_common.protocol.shapes import ProductShape
 from veilmul_common.protocol.wire import reply_rows
-from veilmul_common.ring.polynomials import APPROXIMATE, EXACT, Polynomials, ternary_spectrum
+from veilmul_common.ring.polynomials import APPROXIMATE, Polynomials, ternary_spectrum
 from veilmul_common.ring.uniform import PublicPolynomials
 
 # These pads cost by the value and precomputed ones by the weight. From this many weights for each
@@ -27,23 +32,28 @@ _LEAST_HIDDEN_WEIGHTS = 256
 
 
 class LatticePads(PadSource):
-    """The source for wide matrices on one server. All of a client's matrices share its a."""
+    """The source for wide matrices on one server. Matrices of one word size share their a."""
 
     name = "lattice"
-    needs_hint_check = True
+    needs_word_check = True
 
     def __init__(self, budget: MemoryBudget) -> None:
         super().__init__(budget)
         charge = functools.partial(budget.charge, fixed=True)
-        self._a = PublicPolynomials(entropy.fresh_key(), charge)
+        self._a = {
+            hidden: PublicPolynomials(
+                entropy.fresh_key(), self.params(hidden=hidden).word_bytes, charge
+            )
+            for hidden in (False, True)
+        }
 
     @staticmethod
     def params(*, hidden: bool) -> Params:
-        return HIDDEN if hidden else VISIBLE_LATTICE
+        return HIDDEN_LATTICE if hidden else VISIBLE_LATTICE
 
-    @property
-    def shared_memory(self) -> int:
-        return Polynomials.nbytes(self._a.inputs, EXACT)
+    def shared_memory(self, shape: ProductShape) -> int:
+        a = self._a[shape.hidden]
+        return a.memory_for(a.inputs)
 
     def supports(self, shape: ProductShape) -> bool:
         return not shape.is_kernel  # its hint would be huge
@@ -56,24 +66,32 @@ class LatticePads(PadSource):
     def blocks(self, shape: ProductShape) -> BlockSizes:
         # Any block reads all the spectra, which takes longer than the rest of a block of 128 rows.
         return BlockSizes(
-            RING_DEGREE, smallest=16, least_ahead=128, most_ahead=RING_DEGREE, powers_of_two=True
+            RING_DEGREE,
+            smallest=16,
+            least_ahead=128,
+            most_ahead=RING_DEGREE,
+            powers_of_two=True,
+            wide=self.params(hidden=shape.hidden).is_wide,
         )
 
     def costs(self, shape: ProductShape) -> PadCosts:
         return PadCosts(
             hint_memory=Polynomials.nbytes(shape.outputs, APPROXIMATE),
-            shared_memory=Polynomials.nbytes(shape.inputs, EXACT),
-            setup_bytes=RING_DEGREE * (shape.inputs + shape.reply_words) * 8,
+            shared_memory=self._a[shape.hidden].memory_for(shape.inputs),
+            setup_bytes=RING_DEGREE
+            * shape.reply_words
+            * self.params(hidden=shape.hidden).word_bytes,
             row_fft_values=shape.inputs + shape.outputs,
         )
 
     def set_up(self, shape: ProductShape, secrets: MatrixSecrets, servers: PadServers) -> PadMaker:
-        a, hint = self._a.spectra(shape.inputs), self._checked_hint(shape, secrets, servers)
+        a = self._a[shape.hidden].spectra(shape.inputs)
+        hint = self._checked_hint(shape, secrets, servers)
 
         def make(pads: Pads) -> None:
             s, column = ternary_spectrum(entropy.ternary()), 0
             for run in a:
-                run.multiply(s, pads.inputs, column, noise=entropy.noise)
+                run.multiply(s, pads.inputs, column, lows=pads.input_lows, noise=entropy.noise)
                 column += run.columns
             hint.multiply(s, pads.outputs)
 
@@ -87,17 +105,21 @@ class LatticePads(PadSource):
         Unchecked, a server could use one wrong matrix for hint and products, and learn from being
         accepted which features are zero.
         """
-        check, hiding = secrets.hint_check, secrets.hiding
-        assert check is not None
+        a, params = self._a[shape.hidden], self.params(hidden=shape.hidden)
         hint = Polynomials(shape.outputs, APPROXIMATE)
         self._budget.charge(hint, self.costs(shape).hint_memory, fixed=True)
 
-        def read(a: Words, first_row: int, reply: Bytes) -> None:
-            raw = reply_rows(reply, len(a), 8 * shape.reply_words)
-            h = hiding.decrypt(raw, hiding.expect(a), exact=True) if hiding else raw.view(np.uint64)
-            check.verify(h, check.expect(a), "a hint")
-            hint.fill(first_row, h)
+        def read(rows: range, reply: Bytes) -> None:
+            raw = reply_rows(reply, len(rows), shape.reply_words * params.word_bytes)
+            sent = a.coefficients(rows, range(shape.inputs))
+            if secrets.hiding:
+                h = secrets.hiding.decrypt_for_pads(raw, sent, exact=True)
+            else:
+                assert secrets.word_check is not None
+                h = raw.view(np.uint64)
+                secrets.word_check.verify(sent.view(np.uint64), h, params.word_bits, "a hint")
+            hint.fill(rows.start, h)
 
-        servers.multiply_words(RING_DEGREE, self._a.write_rows, read)
+        servers.multiply_seeded(a.seed, RING_DEGREE, read)
         hint.transform()
         return hint

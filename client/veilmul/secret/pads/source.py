@@ -7,7 +7,7 @@ from typing import ClassVar, Literal, NamedTuple, Protocol
 from veilmul.secret.matrices import MatrixSecrets
 from veilmul.secret.pads.stock import PadMaker
 from veilmul.support.budget import MemoryBudget
-from veilmul_common.arrays import Bytes, Words
+from veilmul_common.arrays import Bytes
 from veilmul_common.protocol.params import HIDDEN, VISIBLE, Params
 from veilmul_common.protocol.shapes import ProductShape
 
@@ -20,7 +20,7 @@ class PadCosts(NamedTuple):
     """What the pads of one integer matrix add to the cost of its plain products."""
 
     hint_memory: int = 0
-    shared_memory: int = 0  # once for the client, which needs the most that any matrix asks for
+    shared_memory: int = 0  # once for all matrices of these parameters: the most that any asks for
     setup_bytes: int = 0  # on the wire
     row_bytes: int = 0  # on the wire, for each row
     row_fft_values: int = 0
@@ -35,18 +35,14 @@ class BlockSizes(NamedTuple):
     least_ahead: int = 1  # for calls that may never come
     most_ahead: int = 32
     powers_of_two: bool = False  # which makes a block's memory worth reusing
+    wide: bool = False
 
 
 class PadServers(Protocol):
     """What a source can ask of the servers that hold a matrix. The replies are unchecked."""
 
-    def multiply_words(
-        self,
-        rows: int,
-        write: Callable[[Words, int], None],
-        read: Callable[[Words, int, Bytes], None],
-    ) -> None:
-        """A full-width product. Each part has `write(sent, row)`, then `read(sent, row, reply)`."""
+    def multiply_seeded(self, seed: bytes, rows: int, read: Callable[[range, Bytes], None]) -> None:
+        """The full-width product with a public seed's rows. `read` gets each part's reply."""
 
     def deal(self, key: bytes, rows: int) -> Bytes:
         """The dealer's product with so many rows of the key's words."""
@@ -57,7 +53,7 @@ class PadSource(abc.ABC):
 
     name: ClassVar[PadKind]
     needs_dealer = False  # which then holds the matrix too, and is asked in the background
-    needs_hint_check = False
+    needs_word_check = False  # for what it has a server multiply
     keeps_matrix = False
 
     def __init__(self, budget: MemoryBudget) -> None:
@@ -67,9 +63,8 @@ class PadSource(abc.ABC):
     def params(*, hidden: bool) -> Params:
         return HIDDEN if hidden else VISIBLE
 
-    @property
-    def shared_memory(self) -> int:
-        """What it holds just now for all matrices together."""
+    def shared_memory(self, shape: ProductShape) -> int:
+        """What it holds just now for all matrices that have the same parameters as this one."""
         return 0
 
     def supports(self, shape: ProductShape) -> bool:

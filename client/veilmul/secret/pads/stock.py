@@ -13,17 +13,21 @@ from veilmul_common.errors import VeilmulError
 
 
 class Pads(NamedTuple):
-    """One-time pads: R + e, and W·R for the same rows. Each may have spare columns."""
+    """One-time pads: R + e, and W·R for the same rows. Each may have spare columns.
+
+    Of wide words, `inputs` and `outputs` have the tops. `input_lows` has columns only for those.
+    """
 
     inputs: Words
     outputs: Words
+    input_lows: Words
 
     @property
     def rows(self) -> int:
         return len(self.inputs)
 
 
-NO_PADS = Pads(np.empty((0, 0), np.uint64), np.empty((0, 0), np.uint64))
+NO_PADS = Pads(*np.empty((3, 0, 0), np.uint64))
 
 PadMaker = Callable[[Pads], None]
 """Overwrites a block of memory with fresh pads."""
@@ -54,8 +58,8 @@ class PadStock:
             while rows:
                 block = self._blocks.popleft()
                 if block.rows > rows:
-                    self._blocks.appendleft(Pads(block.inputs[rows:], block.outputs[rows:]))
-                    block = Pads(block.inputs[:rows], block.outputs[:rows])
+                    self._blocks.appendleft(Pads(*(part[rows:] for part in block)))
+                    block = Pads(*(part[:rows] for part in block))
                 pieces.append(block)
                 rows -= block.rows
         if len(pieces) == 1:

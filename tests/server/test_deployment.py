@@ -6,7 +6,6 @@ import re
 import shlex
 import shutil
 import signal
-import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +17,7 @@ import veilmul
 from support import zoo
 from support.harness import listed_model, relative_error
 from support.rig import BIN, ROOT, Process, free_port, run, tool
+from veilmul_common import __version__
 from veilmul_server.settings import ServerSettings
 
 pytestmark = pytest.mark.slow
@@ -105,8 +105,7 @@ def test_the_chart_for_gpus_with_autoscaling(tmp_path):
     metric = chart["HorizontalPodAutoscaler"]["metrics"][0]["pods"]["metric"]
     assert metric == {"name": "veilmul_queue_depth"}
     described = yaml.safe_load((DOCKER / "chart/Chart.yaml").read_text())
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    assert described["appVersion"] == project["version"]
+    assert described["appVersion"] == __version__
 
 
 def test_the_chart_for_cpus_gives_settings_that_the_server_takes(tmp_path, monkeypatch):

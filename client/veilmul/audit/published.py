@@ -24,7 +24,8 @@ from veilmul_common.protocol.params import MATRIX_NORM, RING_DEGREE
 from veilmul_common.ring.polynomials import EXACT, Polynomials, ternary_spectrum
 
 # A column's equation can be solved half the time, so with so many the control all but never fails.
-_CHOSEN, _UNSEEN = 24, 8
+_CHOSEN = 24
+_UNSEEN = 16  # with 32 inputs or fewer, the client would recompute the smallest outputs itself
 _REPEATS = 32  # their mean takes the FFT's error out of the control's outputs
 _MODULUS = 256  # S is ternary, so the low bits of the equation are enough
 _NEWTON_STEPS = 15  # each doubles the precision, which must reach 8 N
@@ -96,7 +97,7 @@ def _attempt(
             s = _times((top - column.view(np.uint64)) % _MODULUS, _inverse(a % _MODULUS))
             opened = _decrypted(tops[:, _CHOSEN:], uniform[:, _CHOSEN:], s)
             scores.append(likeness(opened, w[:, _CHOSEN:]))
-    return max(scores)
+    return float(max(scores))
 
 
 def _times(first: Array, second: Array) -> Array:

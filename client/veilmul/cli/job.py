@@ -31,8 +31,8 @@ class JobOptions:
         Option(
             "--public-prices",
             "--public-model",
-            help="Let the server see the matrix, which saves 32 KiB a row. Positions and "
-            "scenarios stay hidden.",
+            help="Let the server see the matrix, which saves 32 KiB or more per row. "
+            "Positions and scenarios stay hidden.",
         ),
     ] = False
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False

@@ -48,7 +48,7 @@ class Offload:
     Args:
         client: a level 3 client, or a function that gives one when it is first needed.
         public: leave the matrix (made from prices or a model) visible to the server, which saves
-            32 KiB a row. What it multiplies is masked all the same.
+            32 KiB or more per row. What it multiplies is masked all the same.
     """
 
     def __init__(
